@@ -1,0 +1,1 @@
+"""Learn a control policy from logged data alone."""

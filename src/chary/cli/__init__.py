@@ -1,0 +1,44 @@
+"""The `chary` command. Each subcommand is a module, imported only when it is called."""
+
+import importlib
+import sys
+
+from chary.core.errors import CharyError, InputError
+
+COMMANDS = {
+    "demo": "learn to swing up a pendulum from random data, with no download",
+    "inspect": "describe a dataset: what was read, what was left out and why",
+    "train": "learn a policy from a dataset",
+    "evaluate": "measure a trained policy's return in a Gymnasium environment",
+    "collect": "roll out a policy in a Gymnasium environment and save the data",
+    "reproduce": "run an experiment from the papers",
+}
+
+
+def _usage() -> str:
+    lines = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    return (
+        "usage: chary COMMAND [options]\n\nLearn a control policy from logged data alone.\n\n"
+        f"commands:\n{lines}\n\n`chary COMMAND --help` lists a command's options."
+    )
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command. Bad input exits with 2, a failed run with 1 and Ctrl-C with 130."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if command in ("-h", "--help"):
+            print(_usage())
+        elif command == "--version":
+            print(importlib.import_module("importlib.metadata").version("chary"))
+        elif command in COMMANDS:
+            importlib.import_module(f"chary.cli.{command}").main(rest)
+        else:
+            raise InputError(f"there is no command {command!r}; choose from {', '.join(COMMANDS)}")
+    except (CharyError, OSError) as error:
+        print(f"chary: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError | OSError) else 1
+    except KeyboardInterrupt:
+        print("chary: interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,81 @@
+"""What every way of turning a dataset into a policy has in common: named, checked settings."""
+
+import abc
+import dataclasses
+import math
+from typing import Any, ClassVar
+
+import equinox as eqx
+
+from chary.core.dataset import Dataset
+from chary.core.errors import InputError
+from chary.core.policy import Policy
+from chary.core.spaces import Kind
+
+
+def setting(
+    default: Any,
+    *,
+    low: float = -math.inf,
+    high: float = math.inf,
+    above: float = -math.inf,
+    static: bool = False,
+) -> Any:
+    """A field that must lie in `[low, high]` and exceed `above`.
+
+    It is `static` if it sets a shape, a loop's length or a code path. Other numbers are traced,
+    so changing them compiles nothing anew.
+    """
+    return eqx.field(default=default, static=static, metadata={"bounds": (low, high, above)})
+
+
+class Settings(eqx.Module):
+    """Fields that are checked against their bounds on construction."""
+
+    def __check_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            for number in value if isinstance(value, tuple) else (value,):
+                if "bounds" in field.metadata and isinstance(number, int | float):
+                    _check_bounds(field.name, number, *field.metadata["bounds"])
+
+
+def _check_bounds(name: str, number: float, low: float, high: float, above: float) -> None:
+    for holds, requirement in (
+        (math.isfinite(number), "finite"),
+        (number > above, f"above {above:g}"),
+        (number >= low, f"at least {low:g}"),
+        (number <= high, f"at most {high:g}"),
+    ):
+        if not holds:
+            raise InputError(f"{name} must be {requirement}, not {number}")
+
+
+class Method(Settings):
+    """An algorithm is its settings. Variants for other kinds of data share its `name`."""
+
+    name: ClassVar[str]
+    state_kinds: ClassVar[tuple[Kind, ...]] = ("continuous",)
+    action_kinds: ClassVar[tuple[Kind, ...]] = ("continuous",)
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    """Published settings, by name."""
+
+    discount: float = setting(0.99, low=0, high=1)
+    """The guidance discount: what training uses, which may be below the one you are judged by."""
+
+    @classmethod
+    def accepts(cls, data: Dataset) -> bool:
+        return (
+            data.state_space.kind in cls.state_kinds and data.action_space.kind in cls.action_kinds
+        )
+
+
+class Solver(Method):
+    """A method that computes its policy exactly, with no gradient steps."""
+
+    state_kinds = ("discrete",)
+    action_kinds = ("discrete",)
+
+    @abc.abstractmethod
+    def solve(self, data: Dataset) -> tuple[Policy, dict[str, Any]]:
+        """The policy, and plain JSON values that describe the solution."""
