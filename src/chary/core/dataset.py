@@ -1,11 +1,28 @@
 """The one form that logged data takes, whatever file it came from."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from chary.core.spaces import Space
+from chary.core import arrays
+from chary.core.arrays import Limits
+from chary.core.episodes import split_episodes
+from chary.core.screening import screen
+from chary.core.spaces import Continuous, Discrete, Kind, Space
+
+ARRAY_FIELDS = (
+    "observations",
+    "actions",
+    "rewards",
+    "next_observations",
+    "terminated",
+    "truncated",
+    "has_successor",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -13,7 +30,8 @@ class Dataset:
     """Transitions in the user's units, episode after episode.
 
     Continuous states and actions are float32 `[N, size]`. Discrete ones are int32 `[N]`,
-    positions in their space's labels.
+    positions in their space's labels. Within an episode each row follows the one before, and
+    its last row is terminated or truncated.
     """
 
     observations: np.ndarray
@@ -34,5 +52,161 @@ class Dataset:
     reference_returns: tuple[float, float] | None = None
     """The returns that score 0 and 100, where the source defines them."""
 
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        terminated: Any = None,
+        truncated: Any = None,
+        *,
+        next_observations: Any = None,
+        episode_ends: Any = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        state_kind: Kind | None = None,
+        action_kind: Kind | None = None,
+        limits: Limits | None = None,
+        allow_extremes: bool = False,
+        env_id: str | None = None,
+        reference_returns: tuple[float, float] | None = None,
+    ) -> Self:
+        """Check and copy a log whose rows each hold a state, the action taken and its reward.
+
+        An episode ends at either flag. Where the log marks its own `episode_ends`, those decide,
+        and rows after an episode's first ending are left out. Without `next_observations` the
+        next row is the next state, so the last row of a cut-off episode is left out too.
+
+        Floats and several columns of integers are continuous; anything else is a label. Actions
+        keep to `limits`, or else to their logged range. Values such as -9999 or 1e30 are refused
+        unless `allow_extremes` is set.
+        """
+        states, state_names = arrays.named_table(observations, "observations", "state", state_names)
+        actions, action_names = arrays.named_table(actions, "actions", "action", action_names)
+        rewards = arrays.as_column(rewards, "rewards")
+        successors = None
+        if next_observations is not None:
+            successors, _ = arrays.named_table(
+                next_observations, "next_observations", "state", state_names
+            )
+        given = {"terminated": terminated, "truncated": truncated, "episode_ends": episode_ends}
+        flags = {
+            name: arrays.as_flags(flag, name) for name, flag in given.items() if flag is not None
+        }
+        tables = {"observations": states, "actions": actions, "rewards": rewards}
+        arrays.check_lengths({**tables, "next_observations": successors, **flags})
+
+        state_kind = arrays.choose_kind(states, "observations", state_kind)
+        action_kind = arrays.choose_kind(actions, "actions", action_kind)
+        states = screen(states, "observations", state_names, state_kind, allow_extremes)
+        actions = screen(actions, "actions", action_names, action_kind, allow_extremes)
+        rewards = screen(rewards, "rewards", ("reward",), "continuous", allow_extremes)
+        if successors is not None:
+            successors = screen(
+                successors, "next_observations", state_names, state_kind, allow_extremes
+            )
+
+        endings = flags.get("terminated", np.zeros(len(states), bool))
+        ends = flags.get("episode_ends", endings) | flags.get("truncated", False)
+        rows, endings, cut_off, dropped = split_episodes(endings, ends, successors is not None)
+        (states, next_states), state_space = arrays.encode(
+            [states[rows], states[rows + ~endings] if successors is None else successors[rows]],
+            state_names,
+            state_kind,
+        )
+        (actions,), action_space = arrays.encode([actions[rows]], action_names, action_kind)
+
+        has_successor = ~endings
+        if successors is not None:
+            # Stored successors also show the breaks that no flag marks, as in joined files.
+            follows = (next_states[:-1] == states[1:]).all(axis=tuple(range(1, states.ndim)))
+            follows = np.append(follows, False)
+            cut_off |= ~follows & ~endings
+            # An ending that "leads" to the next episode's first state was paired by row order.
+            has_successor = ~(endings & follows & (state_kind == "continuous"))
+            next_states[~has_successor] = states[~has_successor]
+
+        return cls(
+            observations=states,
+            actions=actions,
+            rewards=rewards[rows, 0].astype(np.float32, copy=False),
+            next_observations=next_states,
+            terminated=endings,
+            truncated=cut_off,
+            has_successor=has_successor,
+            state_space=state_space,
+            action_space=action_space,
+            dropped=dropped,
+            env_id=env_id,
+            reference_returns=reference_returns,
+        ).with_limits(limits)
+
+    def with_limits(self, limits: Limits | None) -> Self:
+        """The same transitions under other action limits. Actions left unnamed keep theirs."""
+        if limits is None:
+            return self
+        return replace(self, action_space=arrays.apply_limits(self.action_space, limits))
+
     def __len__(self) -> int:
         return len(self.rewards)
+
+    def __repr__(self) -> str:
+        states, actions = self.state_space, self.action_space
+        return (
+            f"<Dataset: {len(self):,} transitions in {len(self.episode_starts):,} episodes; "
+            f"states {states.kind} ({states.size}), actions {actions.kind} ({actions.size})>"
+        )
+
+    @cached_property
+    def episode_starts(self) -> np.ndarray:
+        """The first row of each episode."""
+        return np.flatnonzero(np.append(True, (self.terminated | self.truncated)[:-1]))
+
+    @cached_property
+    def episode_returns(self) -> np.ndarray:
+        """The undiscounted sum of each episode's rewards, over the rows that were kept."""
+        return np.add.reduceat(self.rewards, self.episode_starts, dtype=float)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the transitions and their spaces, whatever file they came from."""
+        digest = hashlib.sha256(repr((self.state_space, self.action_space)).encode())
+        for name in ARRAY_FIELDS:
+            digest.update(np.ascontiguousarray(getattr(self, name)).data)
+        return digest.hexdigest()[:16]
+
+    def describe(self) -> dict[str, Any]:
+        """What was read and what was left out, as plain JSON values."""
+        states, actions, returns = self.state_space, self.action_space, self.episode_returns
+        description = {
+            "transitions": len(self),
+            "episodes": len(returns),
+            "terminals": int(self.terminated.sum()),
+            "mean_return": float(returns.mean()),
+            "return_range": [float(returns.min()), float(returns.max())],
+            "reward_range": [float(self.rewards.min()), float(self.rewards.max())],
+            "state_kind": states.kind,
+            "state_names": list(states.names),
+            "distinct_states": states.size if isinstance(states, Discrete) else None,
+            "action_kind": actions.kind,
+            "action_names": list(actions.names),
+        }
+        if isinstance(actions, Continuous):
+            low, high = np.float32(actions.low), np.float32(actions.high)
+            outside = ((self.actions < low) | (self.actions > high)).any(axis=1)
+            pairs = np.transpose([actions.low, actions.high]).tolist()
+            description["action_limits"] = dict(zip(actions.names, pairs, strict=True))
+            description["rows_outside_limits"] = int(outside.sum())
+        else:
+            description["action_labels"] = [_printable(label) for label in actions.labels]
+        return description | {
+            "env_id": self.env_id,
+            "reference_returns": self.reference_returns and list(self.reference_returns),
+            "dropped": dict(self.dropped),
+            "fingerprint": self.fingerprint,
+        }
+
+
+def _printable(label: Any) -> Any:
+    return label if isinstance(label, int | float | str) else str(label)
