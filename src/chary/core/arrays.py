@@ -102,7 +102,7 @@ def encode(
     """The tables as a `Dataset` holds them, and the one space that covers them all."""
     if kind == "discrete":
         joined = np.concatenate(tables)
-        labels, positions = _label_rows(joined) if len(names) > 1 else _label(joined[:, 0])
+        labels, positions = _label_rows(joined) if joined.shape[1] > 1 else _label(joined[:, 0])
         return np.split(positions, len(tables)), Discrete(names, tuple(labels))
     tables = [table.astype(np.float32, copy=False) for table in tables]
     low = np.min([table.min(axis=0) for table in tables], axis=0)

@@ -120,11 +120,11 @@ class Dataset:
         has_successor = ~endings
         if successors is not None:
             # Stored successors also show the breaks that no flag marks, as in joined files.
-            follows = (next_states[:-1] == states[1:]).all(axis=tuple(range(1, states.ndim)))
-            follows = np.append(follows, False)
+            follows = np.append(_equal_rows(next_states[:-1], states[1:]), False)
             cut_off |= ~follows & ~endings
-            # An ending that "leads" to the next episode's first state was paired by row order.
-            has_successor = ~(endings & follows & (state_kind == "continuous"))
+            # Tools pad an ending with the state itself, or with the next episode's first one.
+            padded = endings & (follows | _equal_rows(next_states, states))
+            has_successor = ~(padded & (state_kind == "continuous"))
             next_states[~has_successor] = states[~has_successor]
 
         return cls(
@@ -206,6 +206,10 @@ class Dataset:
             "dropped": dict(self.dropped),
             "fingerprint": self.fingerprint,
         }
+
+
+def _equal_rows(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.all(first == second, axis=tuple(range(1, first.ndim)))
 
 
 def _printable(label: Any) -> Any:

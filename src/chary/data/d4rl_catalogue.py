@@ -1,0 +1,96 @@
+"""What the D4RL benchmark defines: its tasks, reference returns, dataset ids and file names."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+
+class Task(NamedTuple):
+    state_size: int
+    step_limit: int
+    reference_returns: tuple[float, float]
+    env_id: str | None
+    """The Gymnasium environment that stands in for D4RL's own, given `env_options`."""
+    env_options: tuple[tuple[str, Any], ...] = ()
+
+
+TASKS = {
+    "halfcheetah": Task(17, 1000, (-280.178953, 12135.0), "HalfCheetah-v5"),
+    "hopper": Task(11, 1000, (-20.272305, 3234.3), "Hopper-v5"),
+    # Walker2d-v5's default body has twice D4RL's friction on its right foot.
+    "walker2d": Task(17, 1000, (1.629008, 4592.3), "Walker2d-v5", (("xml_file", "walker2d.xml"),)),
+    "ant": Task(111, 1000, (-325.6, 3879.7), "Ant-v4", (("use_contact_forces", True),)),
+    "pen": Task(
+        45, 100, (96.262799, 3076.8331017826877), "AdroitHandPen-v1", (("max_episode_steps", 100),)
+    ),
+    "door": Task(39, 200, (-56.512833, 2880.5693087298737), "AdroitHandDoor-v1"),
+    "hammer": Task(46, 200, (-274.856578, 12794.134825156867), "AdroitHandHammer-v1"),
+    "relocate": Task(39, 200, (-6.425911, 4233.877797728884), "AdroitHandRelocate-v1"),
+    # Gymnasium-Robotics lays out AntMaze's observations differently, so nothing stands in.
+    "antmaze": Task(29, 1000, (0.0, 1.0), None),
+}
+
+
+def _locomotion_paths(task: str) -> Iterator[tuple[str, str]]:
+    for level in ("random", "medium", "expert", "medium-expert", "medium-replay", "full-replay"):
+        stem = f"{task}_{level.replace('-', '_')}"
+        for version in ("v1", "v2"):
+            yield f"{task}-{level}-{version}", f"gym_mujoco_{version}/{stem}-{version}"
+        if level == "medium-replay":
+            stem = f"{task.removesuffix('2d')}_mixed"
+        if level != "full-replay":
+            yield f"{task}-{level}-v0", f"gym_mujoco/{stem}"
+
+
+def _adroit_paths(task: str) -> Iterator[tuple[str, str]]:
+    first_names = {
+        "human": "v0_demos_clipped",
+        "cloned": "demos-v0-bc-combined",
+        "expert": "v0_expert_clipped",
+    }
+    for level, first_name in first_names.items():
+        yield f"{task}-{level}-v0", f"hand_dapg/{task}-{first_name}"
+        yield f"{task}-{level}-v1", f"hand_dapg_v1/{task}-{level}-v1"
+
+
+def _antmaze_paths() -> Iterator[tuple[str, str]]:
+    for name, maze, starts, goals in (
+        ("umaze", "u", False, False),
+        ("umaze-diverse", "u", True, True),
+        ("medium-play", "big", True, False),
+        ("medium-diverse", "big", True, True),
+        ("large-play", "hardest", True, False),
+        ("large-diverse", "hardest", True, True),
+    ):
+        stem = f"Ant_maze_{maze}-maze_noisy_multistart_{starts}_multigoal_{goals}_sparse"
+        yield f"antmaze-{name}-v0", f"ant_maze_new/{stem}"
+        yield f"antmaze-{name}-v2", f"ant_maze_v2/{stem}_fixed"
+
+
+PATHS = {
+    dataset_id: PurePosixPath(f"{path}.hdf5")
+    for paths in (
+        *map(_locomotion_paths, ("halfcheetah", "hopper", "walker2d", "ant")),
+        *map(_adroit_paths, ("pen", "door", "hammer", "relocate")),
+        _antmaze_paths(),
+    )
+    for dataset_id, path in paths
+}
+"""Where each dataset lies on D4RL's server, by id."""
+
+
+def identify(stem: str) -> str | None:
+    """The id of a file that has D4RL's own name for it, or is named after its id."""
+    return next((name for name, path in PATHS.items() if stem in (name, path.stem)), None)
+
+
+def task_scored_by(reference_returns: Any) -> Task | None:
+    """The D4RL task that these reference returns belong to, if any."""
+    returns = tuple(reference_returns or ())
+    return next((task for task in TASKS.values() if task.reference_returns == returns), None)
+
+
+def env_options(env_id: str, reference_returns: Any) -> dict[str, Any]:
+    """What `gymnasium.make` needs for returns in `env_id` to be on the given D4RL scale."""
+    task = task_scored_by(reference_returns)
+    return dict(task.env_options) if task and task.env_id == env_id else {}

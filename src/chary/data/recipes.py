@@ -1,0 +1,130 @@
+"""New datasets made of the episodes of others."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from chary.core.arrays import apply_limits, encode
+from chary.core.dataset import ARRAY_FIELDS, Dataset
+from chary.core.errors import InputError
+from chary.core.spaces import Continuous, Space
+
+_PLAIN = ("rewards", "terminated", "truncated", "has_successor")
+
+
+def take_episodes(data: Dataset, episodes: int | Sequence[int] | np.ndarray) -> Dataset:
+    """The first so many episodes, or those with the given numbers, in the given order."""
+    count = len(data.episode_starts)
+    chosen = np.arange(episodes) if isinstance(episodes, int | np.integer) else np.array(episodes)
+    if (
+        not chosen.size
+        or chosen.dtype.kind not in "iu"
+        or not 0 <= chosen.min() <= chosen.max() < count
+    ):
+        asked = np.array2string(np.asarray(episodes), threshold=6)
+        raise InputError(f"cannot take episodes {asked} from a dataset of {count} episodes")
+    starts = data.episode_starts[chosen]
+    lengths = np.diff(data.episode_starts, append=len(data))[chosen]
+    new_starts = np.cumsum(lengths) - lengths
+    return _select(data, np.arange(lengths.sum()) + np.repeat(starts - new_starts, lengths))
+
+
+def mix(first: Dataset, *others: Dataset) -> Dataset:
+    """All the episodes of several datasets of one task, under limits that cover them all."""
+    parts = (first, *others)
+
+    def shared(name: str) -> Any:
+        values = {getattr(part, name) for part in parts}
+        return values.pop() if len(values) == 1 else None
+
+    return _rebuild(
+        parts,
+        env_id=shared("env_id"),
+        reference_returns=shared("reference_returns"),
+        dropped=dict(sum((Counter(part.dropped) for part in parts), Counter())),
+    )
+
+
+def add_noise_episodes(
+    medium: Dataset,
+    random: Dataset,
+    random_episodes: int,
+    *,
+    medium_episodes: int = 50,
+    drop_endings: bool = False,
+) -> Dataset:
+    """The first episodes of a medium dataset, followed by the first of a random one.
+
+    With `drop_endings` every episode loses its last transition, so that no learner ever sees
+    the task end.
+    """
+    parts = [take_episodes(medium, medium_episodes)]
+    if random_episodes:
+        parts.append(take_episodes(random, random_episodes))
+    data = mix(*parts)
+    if not drop_endings:
+        return data
+    last = data.terminated | data.truncated
+    if last.all():
+        raise InputError("every episode has one step, so dropping the endings leaves nothing")
+    shortened = _select(replace(data, truncated=np.roll(last, -1)), np.flatnonzero(~last))
+    return replace(shortened, dropped={"last transition of an episode": int(last.sum())})
+
+
+def _select(data: Dataset, rows: np.ndarray) -> Dataset:
+    selected = {name: getattr(data, name)[rows] for name in ARRAY_FIELDS}
+    return _rebuild([replace(data, **selected)], dropped={})
+
+
+def _rebuild(parts: Sequence[Dataset], **changes: Any) -> Dataset:
+    """Join datasets, with labels and state ranges that describe just the rows they hold."""
+    first = parts[0]
+    for part in parts:
+        if _layout(part) != _layout(first):
+            raise InputError(
+                f"cannot mix a dataset of {_layout(first)} with one of {_layout(part)}"
+            )
+    fields = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PLAIN}
+    (states, successors), state_space = _encode(
+        parts, "state_space", "observations", "next_observations"
+    )
+    (actions,), action_space = _encode(parts, "action_space", "actions")
+    if isinstance(action_space, Continuous):
+        limits = [part.action_space for part in parts if isinstance(part.action_space, Continuous)]
+        low = np.min([space.low for space in limits], axis=0)
+        high = np.max([space.high for space in limits], axis=0)
+        action_space = apply_limits(action_space, (low, high))
+    return replace(
+        first,
+        observations=states,
+        next_observations=successors,
+        actions=actions,
+        state_space=state_space,
+        action_space=action_space,
+        **fields | changes,
+    )
+
+
+def _encode(
+    parts: Sequence[Dataset], space_name: str, *names: str
+) -> tuple[Sequence[np.ndarray], Space]:
+    def table(part: Dataset, name: str) -> np.ndarray:
+        space, values = getattr(part, space_name), getattr(part, name)
+        if isinstance(space, Continuous):
+            return values
+        return np.fromiter(space.labels, object)[values, None]
+
+    space = getattr(parts[0], space_name)
+    tables = [np.concatenate([table(part, name) for part in parts]) for name in names]
+    return encode(tables, space.names, space.kind)
+
+
+def _layout(data: Dataset) -> str:
+    states, actions = data.state_space, data.action_space
+    return (
+        f"{states.kind} states ({', '.join(states.names)}) and "
+        f"{actions.kind} actions ({', '.join(actions.names)})"
+    )

@@ -1,0 +1,26 @@
+"""From a `Dataset` to a file that other tools can read too."""
+
+import os
+from pathlib import Path
+
+from chary.core.dataset import Dataset
+from chary.core.errors import InputError
+from chary.data import d4rl, minari_datasets
+
+_WRITERS = {".hdf5": d4rl.write, ".h5": d4rl.write, "": minari_datasets.write}
+
+
+def save_dataset(data: Dataset, path: str | os.PathLike[str]) -> None:
+    """Write D4RL's layout to a `.hdf5` or `.h5` path, or a Minari folder to one with no suffix."""
+    path = Path(path).expanduser()
+    check_destination(path)
+    _WRITERS[path.suffix](data, path)
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix not in _WRITERS:
+        raise InputError(
+            f"{path}: end the name in .hdf5 for D4RL's layout, or give it no suffix for Minari's"
+        )
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} already exists; remove it or choose another name")

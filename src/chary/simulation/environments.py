@@ -1,0 +1,75 @@
+"""Making Gymnasium environments, and speaking to them in rows of numbers."""
+
+import importlib
+import importlib.util
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+
+from chary.core.errors import InputError
+from chary.data.d4rl_catalogue import env_options
+
+DEFAULT_STEP_CAP = 1000
+"""Where episodes are cut off in an environment that sets no time limit of its own."""
+
+_ROBOTICS = ("Adroit", "AntMaze", "PointMaze", "Fetch", "Hand", "FrankaKitchen")
+_EXTRA = "install Chary with its mujoco extra, as chary[mujoco]"
+
+
+def make_env(
+    env_id: str,
+    reference_returns: tuple[float, float] | None = None,
+    max_steps: int | None = None,
+) -> gymnasium.Env:
+    """An environment whose episodes always stop, set up as D4RL's if the scale is D4RL's."""
+    if env_id.startswith(_ROBOTICS) and env_id not in gymnasium.registry:
+        if not importlib.util.find_spec("gymnasium_robotics"):
+            raise InputError(f"{env_id} needs Gymnasium-Robotics; {_EXTRA}")
+        importlib.import_module("gymnasium_robotics")
+    options = env_options(env_id, reference_returns)
+    if max_steps is not None:
+        options["max_episode_steps"] = max_steps
+    try:
+        env = gymnasium.make(env_id, disable_env_checker=True, **options)
+    except (gymnasium.error.Error, ImportError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        if isinstance(error, gymnasium.error.DependencyNotInstalled) and "MuJoCo" in cause:
+            raise InputError(f"{env_id} needs MuJoCo; {_EXTRA}") from None
+        raise InputError(f"cannot make the environment {env_id}: {cause}") from None
+    if not isinstance(env.action_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete):
+        raise InputError(f"Chary cannot act in {env_id}, whose actions are {env.action_space}")
+    if spec_of(env).max_episode_steps is None:
+        env = gymnasium.make(spec_of(env), max_episode_steps=DEFAULT_STEP_CAP)
+    return env
+
+
+def spec_of(env: gymnasium.Env) -> EnvSpec:
+    assert env.spec is not None
+    return env.spec
+
+
+def as_row(observation: Any) -> np.ndarray:
+    """A copy of one observation, in the column order of `chary.core.arrays.flatten`."""
+    if isinstance(observation, Mapping):
+        observation = tuple(observation[key] for key in sorted(observation))
+    if isinstance(observation, tuple):
+        return np.concatenate([as_row(part) for part in observation])
+    return np.array(observation).ravel()
+
+
+def as_action(action: Any, space: gymnasium.Space) -> Any:
+    """`action` in the shape, type and limits that the environment takes."""
+    if isinstance(space, spaces.Discrete):
+        return int(action)
+    action = np.asarray(action, space.dtype).reshape(space.shape or ())
+    return action.clip(space.low, space.high) if isinstance(space, spaces.Box) else action
+
+
+def check_at_least(minimum: int, **counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < minimum:
+            raise InputError(f"{name} must be at least {minimum}, not {count}")
