@@ -1,0 +1,53 @@
+"""Solving V = f(V)."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import bicgstab
+
+from chary.core.errors import InputError
+
+TOLERANCE = 1e-12
+"""Values have settled when a sweep moves none by more than this share of the largest."""
+
+_SWEEPS_BETWEEN_CHECKS = 1000
+_KRYLOV_STEPS = 300
+
+
+def settle(update: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
+    """Apply `update` until the values stop moving, and refuse to go on if they never will."""
+    scale, earlier_change = abs(values).max(), np.inf
+    # In a task that ends, news of the ending reaches every state within one sweep per state.
+    window = max(_SWEEPS_BETWEEN_CHECKS, len(values))
+    sweeps = itertools.count()
+    while True:
+        previous, values = values, update(values)
+        change = abs(values - previous).max()
+        if change <= TOLERANCE * max(scale, abs(values).max()):
+            return values
+        if next(sweeps) % window == 0:
+            if not change < 0.999 * earlier_change:
+                raise InputError(
+                    "the values do not settle, as when a policy can collect rewards in the model "
+                    "for ever; use a lower discount"
+                )
+            earlier_change = change
+
+
+def chain_values(
+    discounted: sparse.csr_array, rewards: np.ndarray, guess: np.ndarray | None = None
+) -> np.ndarray:
+    """Solve V = rewards + discounted·V. A Krylov method gets close, and sweeps make sure."""
+    guess = np.zeros(len(rewards)) if guess is None else guess
+    system = sparse.eye_array(len(rewards), format="csr") - discounted
+    # The method's tests for a breakdown are absolute, so it works in units of the values.
+    scale = max(abs(guess).max(), abs(rewards).max()) or 1.0
+    with np.errstate(all="ignore"):
+        attempt, _ = bicgstab(
+            system, rewards / scale, guess / scale, rtol=0, atol=TOLERANCE, maxiter=_KRYLOV_STEPS
+        )
+        attempt = scale * attempt
+        closer = abs(system @ attempt - rewards).max() < abs(system @ guess - rewards).max()
+    return settle(lambda values: rewards + discounted @ values, attempt if closer else guess)

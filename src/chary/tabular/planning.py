@@ -1,0 +1,61 @@
+"""Value iteration: the one loop that every backup runs in, and the plain backup."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from chary.tabular.fixed_point import TOLERANCE, settle
+from chary.tabular.mdp import MDP
+
+Backup = Callable[[np.ndarray], np.ndarray]
+"""From values `[S]` to Q-values `[S, A]`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A deterministic policy, and what its solver takes it to be worth."""
+
+    actions: np.ndarray
+    values: np.ndarray
+    q_values: np.ndarray
+    value: float
+    """The mean of `values` over the start."""
+
+
+def greedy(q_values: np.ndarray, visits: np.ndarray) -> np.ndarray:
+    """The best action of each row. A tie goes to the most visited."""
+    return np.where(q_values == q_values.max(1, keepdims=True), visits, -1).argmax(1)
+
+
+def lowest_values(mdp: MDP, discount: float) -> np.ndarray:
+    """Where iteration starts. From below, a loop that pays nothing is worth only halting."""
+    return np.where(mdp.ended, 0.0, mdp.halting_value(discount))
+
+
+def maximise(mdp: MDP, discount: float, backup: Backup) -> Solution:
+    """Iterate V ← max Q, for a backup that rises with V."""
+    states, actions = np.arange(mdp.states), mdp.visits.argmax(1)
+
+    def sweep(values: np.ndarray) -> np.ndarray:
+        q_values = backup(values)
+        best = np.where(mdp.ended, 0, q_values.max(1))
+        # At discount 1 a loop ties with its exit, so only a gain may change the action.
+        gains = best > values + TOLERANCE / 100 * abs(values)
+        change = gains & (q_values[states, actions] < best)
+        actions[change] = greedy(q_values[change], mdp.visits[change])
+        return np.where(gains, best, values)
+
+    values = settle(sweep, lowest_values(mdp, discount))
+    return Solution(actions, values, backup(values), float(mdp.start @ values))
+
+
+def bellman(mdp: MDP, discount: float) -> Backup:
+    """Q = r + γ·Σ p(s′)·V(s′), where a pair never seen halts."""
+    rewards = mdp.rewards + discount * mdp.halting_value(discount) * ~mdp.seen
+    return lambda values: rewards + discount * mdp.expect(values)
+
+
+def value_iteration(mdp: MDP, discount: float) -> Solution:
+    """The optimal policy. On a log's model this is Hu et al.'s generalised value iteration."""
+    return maximise(mdp, discount, bellman(mdp, discount))
