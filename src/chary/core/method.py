@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import equinox as eqx
 
@@ -11,6 +11,8 @@ from chary.core.dataset import Dataset
 from chary.core.errors import InputError
 from chary.core.policy import Policy
 from chary.core.spaces import Kind
+
+S = TypeVar("S", bound="Settings")
 
 
 def setting(
@@ -38,6 +40,11 @@ class Settings(eqx.Module):
             for number in value if isinstance(value, tuple) else (value,):
                 if "bounds" in field.metadata and isinstance(number, int | float):
                     _check_bounds(field.name, number, *field.metadata["bounds"])
+
+    def share_with(self, kind: type[S], **others: Any) -> S:
+        """Settings of another kind, with this one's value for every field that both have."""
+        names = {field.name for field in dataclasses.fields(kind)}
+        return kind(**{name: value for name, value in vars(self).items() if name in names} | others)
 
 
 def _check_bounds(name: str, number: float, low: float, high: float, above: float) -> None:

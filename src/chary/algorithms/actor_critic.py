@@ -1,0 +1,66 @@
+"""The critics that most learners share: an ensemble regressed on a target, with a slow copy."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from chary import losses
+from chary.algorithms.learner import Learner
+from chary.core.method import setting
+from chary.core.procedure import Metrics
+from chary.core.task import Batch, Task
+from chary.nets.critics import Critics
+from chary.nets.optimizer import Trainable, follow
+
+
+class CriticState(NamedTuple):
+    online: Trainable[Critics]
+    target: Critics
+
+    @property
+    def net(self) -> Critics:
+        return self.online.net
+
+
+class ActorCritic(Learner):
+    """A learner whose state has a `critics` field and, unless it overrides `actor`, an `actor`."""
+
+    critics: int = setting(2, low=1, static=True)
+    """Members of the critic ensemble."""
+    layer_norm: bool = setting(True, static=True)
+    """Normalise the critics' hidden layers, which bounds their values far from the data."""
+    actor_rate: float = setting(3e-4, above=0)
+    """Adam's rate for the actor."""
+    target_rate: float = setting(0.005, above=0, high=1)
+    """How far target networks move in each update."""
+
+    def init_critics(self, task: Task, key: Array) -> CriticState:
+        critics = Critics.create(key, task, self.hidden, self.critics, self.layer_norm)
+        return CriticState(Trainable.of(critics), critics)
+
+    def update_critics(
+        self,
+        critics: CriticState,
+        batch: Batch,
+        next_value: Array,
+        penalty: Callable[[Critics, Array], Array | float] = lambda critics, values: 0.0,
+        move_target: Array | bool = True,
+    ) -> tuple[CriticState, Metrics]:
+        """Regress on r + γ·`next_value`. `penalty` sees the critics and their batch values."""
+        target = losses.td_target(batch.reward, batch.discount, next_value)
+
+        def loss(net: Critics) -> tuple[Array, Metrics]:
+            values = net(batch.observation, batch.action)
+            total = losses.squared_error(values, target) + penalty(net, values)
+            return total, {"critic_loss": total, "value": values.mean()}
+
+        online, metrics = critics.online.descend(loss, self.learning_rate)
+        slow = follow(critics.target, online.net, self.target_rate * move_target)
+        return CriticState(online, slow), metrics
+
+    def actor(self, state: Any) -> Any:
+        return state.actor.net
+
+    def value(self, state: Any, observation: Array, task: Task) -> Array:
+        return state.critics.net.lowest(observation, self.act(state, observation, task))

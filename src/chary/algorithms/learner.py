@@ -1,0 +1,76 @@
+"""The interface of every neural learner."""
+
+import abc
+from typing import Any
+
+import jax
+from jax import Array
+
+from chary.core.method import Method, setting
+from chary.core.policy import Actor
+from chary.core.procedure import Metrics, Procedure, Step
+from chary.core.task import Batch, RewardScaling, Task
+from chary.models.fitting import Ensemble
+from chary.models.pessimism import lowest_value, relative_disagreement, shift_discount
+
+
+class Learner(Method, Procedure):
+    """Write `init`, `update`, `actor` and `value`.
+
+    `update` takes its discounts from the batch, which is how the guidance discount and every
+    pessimism rule reach all learners alike.
+    """
+
+    hidden: tuple[int, ...] = setting((128, 128), low=1, static=True)
+    """Widths of the hidden layers."""
+    batch_size: int = setting(256, low=1, static=True)
+    """Transitions in each update."""
+    learning_rate: float = setting(1e-3, above=0)
+    """Adam's rate."""
+    reward_scaling: RewardScaling = setting("standard", static=True)
+    """standard: root mean square 1, after centring if nothing ends. raw: as logged.
+    return-range: the best and worst episodes 1,000 apart."""
+    local_discount: float | None = setting(None, low=0)
+    """The share of the future that an uncertain step loses to the worst state, such as 0.05."""
+    model: Ensemble = setting(Ensemble())
+    """The world model, where one is needed."""
+
+    @abc.abstractmethod
+    def update(self, state: Any, batch: Batch, step: Step) -> tuple[Any, Metrics]:
+        """One gradient step. A metric called `value` is watched for divergence."""
+
+    @abc.abstractmethod
+    def actor(self, state: Any) -> Actor:
+        """The deterministic policy to keep."""
+
+    @abc.abstractmethod
+    def value(self, state: Any, observation: Array, task: Task) -> Array:
+        """The learner's estimate of V(s)."""
+
+    @property
+    def needs_model(self) -> bool:
+        return self.local_discount is not None
+
+    def act(self, state: Any, observation: Array, task: Task) -> Array:
+        """The actor's choice, in the form that critics and models take."""
+        choice = self.actor(state)(observation)
+        return jax.nn.one_hot(choice, task.action_size) if task.discrete else choice
+
+    def logged(self, state: Any, rows: Array, task: Task) -> Batch:
+        """Rows of the log under the guidance discount and, if it is set, the local one."""
+        batch = task.log.take(rows)
+        batch = batch._replace(discount=self.discount * batch.discount)
+        if self.local_discount is None:
+            return batch
+        after = batch.next_observation
+        prediction = task.dynamics.predict(after, self.act(state, after, task))
+        share = self.local_discount * relative_disagreement(prediction, task.dynamics)
+        worst = lowest_value(self.value(state, batch.observation, task), task.can_end)
+        return shift_discount(batch, share, worst)
+
+    def sample(self, state: Any, step: Step) -> Batch:
+        return self.logged(state, step.task.random_rows(step.key, self.batch_size), step.task)
+
+    def advance(self, state: Any, step: Step) -> tuple[Any, Metrics]:
+        sampling, updating = step.split()
+        return self.update(state, self.sample(state, sampling), updating)

@@ -1,0 +1,48 @@
+"""LP-MDP (Wang, Ye, Murphy and Chen, 2024), and MOReL (Kidambi et al., 2020) as its case K = 0.
+
+`chary.models.lookahead` has the rule. The penalty on disagreement is our addition.
+"""
+
+from chary.algorithms.model_based import ModelBased
+from chary.core.method import Settings, setting
+from chary.core.task import Task
+from chary.models.lookahead import Lookahead
+from chary.models.pessimism import DisagreementPenalty, Rule
+
+
+class Threshold(Settings):
+    """Where certainty ends: ξ = threshold × a quantile of the disagreement on the log."""
+
+    threshold: float = setting(1.0, above=0)
+    """The paper's c. A larger one trusts the model further."""
+    quantile: float = setting(0.99, low=0, high=1)
+    """The quantile that the threshold multiplies. The paper uses 1, the maximum."""
+    penalty: float = setting(1.0, low=0)
+    """Scaled reward lost at the log's 99.9th percentile of disagreement. The paper has none."""
+
+    def threshold_rules(self, task: Task, lookahead: int) -> list[Rule]:
+        threshold = self.threshold * task.dynamics.logged_disagreement(self.quantile)
+        return [DisagreementPenalty(self.penalty), Lookahead(lookahead, threshold)]
+
+
+class LPMDP(Threshold, ModelBased):
+    """Bridge an uncertain step to the worst state that is certain again within K steps."""
+
+    name = "lp-mdp"
+    action_kinds = ("continuous", "discrete")
+
+    lookahead: int = setting(1, low=0, static=True)
+    """K, the most steps that a bridge may span."""
+
+    def rules(self, task: Task) -> list[Rule]:
+        return self.threshold_rules(task, self.lookahead)
+
+
+class MOReL(Threshold, ModelBased):
+    """Halt at every uncertain step."""
+
+    name = "morel"
+    action_kinds = ("continuous", "discrete")
+
+    def rules(self, task: Task) -> list[Rule]:
+        return self.threshold_rules(task, lookahead=0)

@@ -1,0 +1,153 @@
+"""An agent that learns from the log mixed with pessimistic roll-outs in a world model."""
+
+import abc
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from chary.algorithms.learner import Learner
+from chary.algorithms.sac import SAC, SoftActorCritic, SoftState
+from chary.core.buffer import Buffer
+from chary.core.method import setting
+from chary.core.policy import Actor
+from chary.core.procedure import Metrics, Step
+from chary.core.task import Batch, Task
+from chary.models.pessimism import LocalDiscountRule, Outlook, Rule, lowest_value
+from chary.models.rollouts import Rollouts
+from chary.nets.optimizer import follow
+
+
+class Imagining(Learner):
+    """A learner that runs roll-outs under a list of pessimism rules."""
+
+    rollouts: int = setting(512, low=1, static=True)
+    """Roll-outs that run side by side."""
+    horizon: int = setting(100, low=1)
+    """The most steps in a roll-out."""
+    from_episode_starts: float = setting(0.0, low=0, high=1)
+    """The share of roll-outs that start where episodes do. The rest start at any logged state."""
+    floor_margin: float = setting(0.1, low=0)
+    """How far the floor lies below the lowest reward and 0, in scaled rewards."""
+    halting_value: float | None = setting(None, high=0)
+    """The value of halting, in scaled rewards, in place of floor / (1 − discount)."""
+
+    @abc.abstractmethod
+    def rules(self, task: Task) -> list[Rule]:
+        """The rules that rewrite each imagined step, in order."""
+
+    @property
+    def needs_model(self) -> bool:
+        return True
+
+    def start_states(self, task: Task, key: Array) -> Array:
+        any_key, start_key, choice_key = jax.random.split(key, 3)
+        rows = jnp.where(
+            jax.random.bernoulli(choice_key, self.from_episode_starts, (self.rollouts,)),
+            jax.random.choice(start_key, task.starts, (self.rollouts,)),
+            task.random_rows(any_key, self.rollouts),
+        )
+        return task.log.observation[rows]
+
+    def roll(
+        self, state: Any, rollouts: Rollouts, action: Array, task: Task, key: Array
+    ) -> tuple[Rollouts, Batch]:
+        """Advance every roll-out by one step."""
+        start_key, worst_key, step_key = jax.random.split(key, 3)
+        floor = jnp.minimum(task.reward_range[0], 0) - self.floor_margin
+        halting_value = floor * task.horizon(self.discount)
+        outlook = Outlook(
+            model=task.dynamics,
+            act=partial(self.act, state, task=task),
+            value=partial(self.value, state, task=task),
+            discount=self.discount,
+            floor=floor,
+            halting_value=halting_value if self.halting_value is None else self.halting_value,
+        )
+        rules = self.rules(task)
+        if self.local_discount is not None:
+            logged = task.log.observation[task.random_rows(worst_key, self.rollouts)]
+            worst_value = lowest_value(outlook.value(logged), task.can_end)
+            rules = [*rules, LocalDiscountRule(self.local_discount, worst_value)]
+        restarts = self.start_states(task, start_key)
+        return rollouts.advance(action, rules, restarts, self.horizon, task, outlook, step_key)
+
+
+class ModelBasedState(NamedTuple):
+    agent: SoftState
+    averaged_actor: Actor
+    rollouts: Rollouts
+    buffer: Buffer
+
+
+class ModelBased(Imagining):
+    """SAC in the pessimistic MDP. A learner of this family is its `rules`."""
+
+    rollout_every: int = setting(32, low=1, static=True)
+    """Updates between two steps of the roll-outs."""
+    buffer_size: int = setting(500_000, low=1, static=True)
+    """Imagined transitions to keep."""
+    real_share: float = setting(0.5, low=0, high=1)
+    """The share of each batch that comes from the log."""
+    actor_rate: float = setting(3e-4, above=0)
+    """Adam's rate for the actor."""
+    target_entropy: float = setting(-0.5)
+    """For each dimension of a continuous action."""
+    entropy_in_target: bool = setting(False, static=True)
+    """Count the entropy of future actions as part of a state's value."""
+    layer_norm: bool = setting(True, static=True)
+    """Normalise the critics' hidden layers, which bounds their values far from the data."""
+    averaging: float = setting(0.1, low=0)
+    """The policy kept is the actor's weights averaged over about this last share of the run."""
+
+    @property
+    def round_length(self) -> int:
+        return self.rollout_every
+
+    @property
+    def agent(self) -> SoftActorCritic:
+        return self.share_with(SAC)
+
+    def init(self, task: Task, key: Array) -> ModelBasedState:
+        agent_key, start_key = jax.random.split(key)
+        agent = self.agent.init(task, agent_key)
+        return ModelBasedState(
+            agent,
+            agent.actor.net,
+            Rollouts.begin(self.start_states(task, start_key)),
+            Buffer.empty(task.log, max(self.buffer_size, self.rollouts)),
+        )
+
+    def refresh(self, state: ModelBasedState, step: Step) -> ModelBasedState:
+        action_key, roll_key = jax.random.split(step.key)
+        action = state.agent.actor.net.explore(state.rollouts.observation, action_key)
+        rollouts, batch = self.roll(state, state.rollouts, action, step.task, roll_key)
+        return state._replace(rollouts=rollouts, buffer=state.buffer.add(batch))
+
+    def sample(self, state: ModelBasedState, step: Step) -> Batch:
+        real_key, imagined_key = jax.random.split(step.key)
+        real = step.task.log.take(step.task.random_rows(real_key, self.batch_size))
+        real = real._replace(discount=self.discount * real.discount)
+        imagined = state.buffer.sample(imagined_key, self.batch_size)
+        is_real = jnp.arange(self.batch_size) < self.real_share * self.batch_size
+        return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(is_real, *pair), real, imagined)
+
+    def update(
+        self, state: ModelBasedState, batch: Batch, step: Step
+    ) -> tuple[ModelBasedState, Metrics]:
+        agent, metrics = self.agent.update(state.agent, batch, step)
+        rate = 1 / (1 + self.averaging * step.number)
+        averaged = follow(state.averaged_actor, agent.actor.net, rate)
+        state = state._replace(agent=agent, averaged_actor=averaged)
+        return state, metrics | state.rollouts.metrics()
+
+    def actor(self, state: ModelBasedState) -> Actor:
+        return state.averaged_actor
+
+    def act(self, state: ModelBasedState, observation: Array, task: Task) -> Array:
+        return self.agent.act(state.agent, observation, task)
+
+    def value(self, state: ModelBasedState, observation: Array, task: Task) -> Array:
+        return self.agent.value(state.agent, observation, task)

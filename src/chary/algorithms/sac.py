@@ -1,0 +1,102 @@
+"""Soft actor-critic (Haarnoja et al., 2018), and SAC-N (An et al., 2021).
+
+critics      y = r + γ·[min_i Q̄_i(s′, a′) − α·log π(a′|s′)],  a′ ~ π
+actor        minimise α·log π(ã|s) − min_i Q_i(s, ã),  ã ~ π
+temperature  α moves so that the entropy meets its target
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from chary.algorithms.actor_critic import ActorCritic, CriticState
+from chary.core.method import setting
+from chary.core.procedure import Metrics, Step
+from chary.core.task import Batch, Task
+from chary.nets.actors import CategoricalActor, SquashedActor
+from chary.nets.critics import Critics
+from chary.nets.optimizer import Trainable
+
+StochasticActor = SquashedActor | CategoricalActor
+
+# With discrete actions, the target is this share of the uniform policy's entropy.
+_DISCRETE_ENTROPY = 0.25
+
+
+class SoftState(NamedTuple):
+    actor: Trainable[StochasticActor]
+    critics: CriticState
+    log_temperature: Trainable[Array]
+
+
+class SoftActorCritic(ActorCritic):
+    """SAC's update, to which a learner may add a penalty on the critics."""
+
+    target_entropy: float = setting(-1.0)
+    """For each dimension of a continuous action."""
+    temperature: float = setting(0.1, above=0)
+    """α at the start."""
+    entropy_in_target: bool = setting(True, static=True)
+    """Count the entropy of future actions as part of a state's value."""
+
+    def init(self, task: Task, key: Array) -> SoftState:
+        actor_key, critic_key = jax.random.split(key)
+        kind = CategoricalActor if task.discrete else SquashedActor
+        return SoftState(
+            Trainable.of(kind.create(actor_key, task, self.hidden)),
+            self.init_critics(task, critic_key),
+            Trainable.of(jnp.log(self.temperature).astype(jnp.float32)),
+        )
+
+    def critic_penalty(
+        self, critics: Critics, values: Array, state: SoftState, batch: Batch, key: Array
+    ) -> Array | float:
+        return 0.0
+
+    def actor_gain(
+        self, actor: StochasticActor, action: Array, state: SoftState, batch: Batch, step: Step
+    ) -> Array:
+        """What the actor maximises beside its entropy."""
+        return state.critics.net.lowest(batch.observation, action)
+
+    def update(self, state: SoftState, batch: Batch, step: Step) -> tuple[SoftState, Metrics]:
+        next_key, actor_key, penalty_key = jax.random.split(step.key, 3)
+        temperature = jnp.exp(state.log_temperature.net)
+
+        next_action, next_log_prob = state.actor.net.sample(batch.next_observation, next_key)
+        next_value = state.critics.target.lowest(batch.next_observation, next_action)
+        if self.entropy_in_target:
+            next_value -= temperature * next_log_prob
+        critics, metrics = self.update_critics(
+            state.critics,
+            batch,
+            next_value,
+            lambda net, values: self.critic_penalty(net, values, state, batch, penalty_key),
+        )
+
+        def actor_loss(actor: StochasticActor) -> tuple[Array, Array]:
+            action, log_prob = actor.sample(batch.observation, actor_key)
+            gain = self.actor_gain(actor, action, state, batch, step)
+            return (temperature * log_prob - gain).mean(), -log_prob.mean()
+
+        actor, entropy = state.actor.descend(actor_loss, self.actor_rate)
+
+        size = step.task.action_size
+        wanted = (
+            _DISCRETE_ENTROPY * math.log(size) if step.task.discrete else self.target_entropy * size
+        )
+        log_temperature, _ = state.log_temperature.descend(
+            lambda log_temperature: (log_temperature * (entropy - wanted), None), self.actor_rate
+        )
+        metrics |= {"entropy": entropy, "temperature": temperature}
+        return SoftState(actor, critics, log_temperature), metrics
+
+
+class SAC(SoftActorCritic):
+    """Soft actor-critic on the log, with no pessimism beyond the lower of two critics."""
+
+    name = "sac"
+    action_kinds = ("continuous", "discrete")

@@ -1,0 +1,185 @@
+"""A dataset as networks see it: standardised states, unit actions, and scaled rewards."""
+
+import abc
+from typing import Literal, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from chary.core.dataset import Dataset
+from chary.core.spaces import Discrete
+
+RewardScaling = Literal["standard", "raw", "return-range"]
+
+
+class Batch(NamedTuple):
+    """Transitions, each with its own discount, which is 0 at an ending.
+
+    Continuous actions lie in [-1, 1] and discrete ones are one-hot.
+    """
+
+    observation: Array
+    action: Array
+    reward: Array
+    discount: Array
+    next_observation: Array
+    row: Array
+    """The transition's place in the log, or -1 if a model imagined it."""
+
+    @property
+    def real(self) -> Array:
+        return self.row >= 0
+
+    def take(self, rows: Array) -> "Batch":
+        return jax.tree.map(lambda column: column[rows], self)
+
+
+class Scaler(eqx.Module):
+    """`(x - shift) * gain`. A constant column has gain 0, so later noise in it moves nothing."""
+
+    shift: Array
+    gain: Array
+
+    @classmethod
+    def standardizing(cls, values: np.ndarray) -> Self:
+        mean = values.mean(axis=0, dtype=np.float64)
+        low, high = values.min(axis=0), values.max(axis=0)
+        varies = high - low > 4 * np.spacing(np.maximum(np.abs(low), np.abs(high)))
+        spread = np.sqrt(np.square(values - mean.astype(values.dtype)).mean(0, dtype=np.float64))
+        gain = 1 / np.where(varies & (spread > 0), spread, np.inf)
+        return cls(jnp.asarray(mean, jnp.float32), jnp.asarray(gain, jnp.float32))
+
+    def __call__(self, values: Array) -> Array:
+        return (values - self.shift) * self.gain
+
+    @property
+    def spread(self) -> Array:
+        return jnp.where(self.gain > 0, 1 / self.gain, 0)
+
+    def undo(self, scaled: Array) -> Array:
+        return scaled * self.spread + self.shift
+
+
+class Prediction(NamedTuple):
+    """What each member of an ensemble expects of a step. The first axis is the member."""
+
+    next_observation: Array
+    reward: Array
+    """In the log's own units."""
+    ending: Array
+    """The probability that the step ends the episode."""
+    noise: Array
+    """The standard deviation of the next observation and, in the last column, of the reward."""
+    disagreement: Array
+    """The largest distance between two members, one number a row."""
+
+
+class Dynamics(eqx.Module):
+    """An ensemble of world models."""
+
+    @abc.abstractmethod
+    def predict(self, observation: Array, action: Array) -> Prediction: ...
+
+    @abc.abstractmethod
+    def logged_disagreement(self, quantile: float | Array) -> Array:
+        """That quantile of the disagreement over the data that the model was fitted to."""
+
+
+class Task(eqx.Module):
+    """Everything a learner may know of its problem. A sweep shares one between its runs."""
+
+    log: Batch
+    """Every transition, in order, with discount 1 or 0."""
+    last: Array
+    """Whether a row is the last of its episode."""
+    has_successor: Array
+    starts: Array
+    """The first row of each episode."""
+    reward_range: Array
+    longest_episode: Array
+    observation_scaler: Scaler
+    reward_scaler: Scaler
+    discrete: bool = eqx.field(static=True)
+    can_end: bool = eqx.field(static=True)
+    model: Dynamics | None = None
+
+    @classmethod
+    def from_dataset(
+        cls,
+        data: Dataset,
+        reward_scaling: RewardScaling = "standard",
+        observation_scaler: Scaler | None = None,
+        can_end: bool = False,
+    ) -> Self:
+        """`can_end` says that episodes may end even though the log shows no ending."""
+        can_end = can_end or bool(data.terminated.any())
+        scaler = observation_scaler or Scaler.standardizing(data.observations)
+        reward_scaler = _reward_scaler(data, reward_scaling, can_end)
+        space = data.action_space
+        if isinstance(space, Discrete):
+            action = jax.nn.one_hot(data.actions, space.size)
+        else:
+            action = jnp.asarray(space.to_unit(data.actions))
+        log = Batch(
+            observation=_scale(scaler, data.observations),
+            action=action,
+            reward=_scale(reward_scaler, data.rewards),
+            discount=jnp.asarray((~data.terminated).astype(np.float32)),
+            next_observation=_scale(scaler, data.next_observations),
+            row=jnp.asarray(np.arange(len(data), dtype=np.int32)),
+        )
+        rewards = np.asarray(log.reward)
+        return cls(
+            log=log,
+            last=jnp.asarray(data.terminated | data.truncated),
+            has_successor=jnp.asarray(data.has_successor),
+            starts=jnp.asarray(data.episode_starts),
+            reward_range=jnp.asarray(np.array([rewards.min(), rewards.max()])),
+            longest_episode=jnp.asarray(np.diff(data.episode_starts, append=len(data)).max()),
+            observation_scaler=scaler,
+            reward_scaler=reward_scaler,
+            discrete=isinstance(space, Discrete),
+            can_end=can_end,
+        )
+
+    def __len__(self) -> int:
+        return len(self.log.reward)
+
+    @property
+    def observation_size(self) -> int:
+        return self.log.observation.shape[-1]
+
+    @property
+    def action_size(self) -> int:
+        return self.log.action.shape[-1]
+
+    @property
+    def dynamics(self) -> Dynamics:
+        assert self.model is not None, "this learner's `needs_model` should be true"
+        return self.model
+
+    def random_rows(self, key: Array, count: int) -> Array:
+        return jax.random.randint(key, (count,), 0, len(self))
+
+    def horizon(self, discount: float | Array) -> Array:
+        """The sum of all discounts to come; at discount 1, the longest episode's length."""
+        return jnp.where(discount < 1, 1 / (1 - jnp.asarray(discount)), self.longest_episode)
+
+
+@jax.jit
+def _scale(scaler: Scaler, values: Array) -> Array:
+    return scaler(values)
+
+
+def _reward_scaler(data: Dataset, scaling: RewardScaling, can_end: bool) -> Scaler:
+    rewards, shift, size = data.rewards.astype(np.float64), 0.0, 1.0
+    if scaling == "standard":
+        # An ending earns 0 for ever, so only where nothing ends does a shift change no policy.
+        shift = 0.0 if can_end else rewards.mean()
+        size = np.sqrt(np.mean((rewards - shift) ** 2))
+    elif scaling == "return-range":
+        size = np.ptp(data.episode_returns) / 1000
+    return Scaler(jnp.float32(shift), jnp.float32(1 / (size or 1)))

@@ -1,0 +1,84 @@
+"""Roll-outs that run side by side in a world model, each restarting when it stops."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from chary.core.procedure import Metrics
+from chary.core.task import Batch, Task
+from chary.models.pessimism import CERTAIN, HALTED, Imagined, Outlook, Rule
+
+
+def imagine(
+    observation: Array, action: Array, task: Task, outlook: Outlook, key: Array
+) -> Imagined:
+    """One step from each row, as a member drawn at random predicts it."""
+    member_key, noise_key, ending_key = jax.random.split(key, 3)
+    prediction = outlook.model.predict(observation, action)
+    members, count = prediction.ending.shape
+    drawn = jax.random.randint(member_key, (count,), 0, members), jnp.arange(count)
+    noise = prediction.noise[drawn] * jax.random.normal(noise_key, prediction.noise.shape[1:])
+    next_observation = prediction.next_observation[drawn] + noise[:, :-1]
+    reward = task.reward_scaler(prediction.reward[drawn] + noise[:, -1])
+    ends = jax.random.bernoulli(ending_key, prediction.ending[drawn])
+
+    # A better policy may earn more than the log's best, but not without bound.
+    low, high = task.reward_range
+    reward = jnp.fmin(jnp.fmax(reward, outlook.floor), 2 * high - low)
+    batch = Batch(
+        observation=observation,
+        action=action,
+        reward=reward,
+        discount=jnp.where(ends, 0.0, outlook.discount),
+        next_observation=jnp.where(jnp.isfinite(next_observation), next_observation, observation),
+        row=jnp.full(count, -1),
+    )
+    return Imagined(batch, prediction, jnp.full(count, CERTAIN))
+
+
+class Rollouts(NamedTuple):
+    observation: Array
+    age: Array
+    last_length: Array
+    """The length of the roll-out that each place held before."""
+    last_depth: Array
+
+    @staticmethod
+    def begin(observation: Array) -> "Rollouts":
+        zeros = jnp.zeros(len(observation), jnp.int32)
+        return Rollouts(observation, zeros, zeros, zeros)
+
+    def advance(
+        self,
+        action: Array,
+        rules: Sequence[Rule],
+        restarts: Array,
+        horizon: int | Array,
+        task: Task,
+        outlook: Outlook,
+        key: Array,
+    ) -> tuple["Rollouts", Batch]:
+        """Take one pessimistic step. Roll-outs that stop move to their row of `restarts`."""
+        imagined = imagine(self.observation, action, task, outlook, key)
+        for rule in rules:
+            imagined = rule(imagined, outlook)
+        batch, _, depth = imagined
+        age = self.age + jnp.maximum(depth, 1)
+        stops = (batch.discount == 0) | (age >= horizon)
+        return Rollouts(
+            observation=jnp.where(stops[:, None], restarts, batch.next_observation),
+            age=jnp.where(stops, 0, age),
+            last_length=jnp.where(stops, age, self.last_length),
+            last_depth=depth,
+        ), batch
+
+    def metrics(self) -> Metrics:
+        return {
+            "rollout_length": jnp.where(self.last_length > 0, self.last_length, self.age).mean(),
+            "certain": (self.last_depth == CERTAIN).mean(),
+            "bridged": (self.last_depth > 0).mean(),
+            "halted": (self.last_depth == HALTED).mean(),
+        }

@@ -1,0 +1,1 @@
+"""One of each network, and the optimiser that trains them."""

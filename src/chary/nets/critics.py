@@ -1,0 +1,44 @@
+"""Ensembles of action-value networks."""
+
+from typing import Self
+
+import equinox as eqx
+from jax import Array
+
+from chary.core.task import Task
+from chary.nets.mlp import MLP
+
+
+class Critics(eqx.Module):
+    """Q(s, a) for each member.
+
+    A discrete action is one-hot, or a vector of probabilities that gives the expected value.
+    """
+
+    mlp: MLP
+    discrete: bool = eqx.field(static=True)
+
+    @classmethod
+    def create(
+        cls, key: Array, task: Task, hidden: tuple[int, ...], members: int, layer_norm: bool
+    ) -> Self:
+        if task.discrete:
+            sizes = (task.observation_size, *hidden, task.action_size)
+        else:
+            sizes = (task.observation_size + task.action_size, *hidden, 1)
+        return cls(MLP.create(key, sizes, members=members, layer_norm=layer_norm), task.discrete)
+
+    def __call__(self, observation: Array, action: Array) -> Array:
+        if self.discrete:
+            return (self.mlp(observation) * action).sum(-1)
+        return self.mlp(observation, action)[..., 0]
+
+    def lowest(self, observation: Array, action: Array) -> Array:
+        """min over members of Q(s, a)."""
+        if self.discrete:
+            return (self.mlp(observation).min(0) * action).sum(-1)
+        return self(observation, action).min(0)
+
+    def first(self, observation: Array, action: Array) -> Array:
+        """Q₁(s, a), without the cost of the other members."""
+        return Critics(self.mlp.members(slice(1)), self.discrete)(observation, action)[0]

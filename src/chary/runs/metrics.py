@@ -1,0 +1,36 @@
+"""Training metrics, as CSV and as TensorBoard events."""
+
+import csv
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tensorboardX import SummaryWriter
+
+from chary.core.files import atomic
+from chary.runs.folder import METRICS
+
+Row = dict[str, float]
+
+
+@contextmanager
+def metrics_writer(folder: Path, done: int) -> Iterator[Callable[[list[Row]], None]]:
+    """Yield a function that publishes all rows so far, for a run that goes on from step `done`."""
+    with SummaryWriter(str(folder), purge_step=done + 1) as events:
+
+        def publish(rows: list[Row]) -> None:
+            nonlocal done
+            if not rows:
+                return
+            with atomic(folder / METRICS) as partial, partial.open("w", newline="") as file:
+                table = csv.DictWriter(file, rows[0], lineterminator="\n")
+                table.writeheader()
+                table.writerows(rows)
+            for row in rows:
+                if row["step"] > done:
+                    for name in row.keys() - {"step"}:
+                        events.add_scalar(name, row[name], row["step"])
+            done = int(rows[-1]["step"])
+            events.flush()
+
+        yield publish

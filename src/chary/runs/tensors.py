@@ -1,0 +1,139 @@
+"""Safetensors files that hold arrays by field path, beside a JSON description."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from chary.core.errors import InputError
+from chary.core.files import atomic
+from chary.core.policy import Actor, Policy
+from chary.core.spaces import Continuous, Discrete
+from chary.core.task import Scaler
+from chary.models.world_model import WorldModel
+from chary.nets import actors, candidates  # noqa: F401  (they define the built-in actors)
+from chary.nets.critics import Critics
+from chary.nets.mlp import MLP
+from chary.nets.vae import Decoder
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+
+# A file can name these classes and the actors, and nothing else. Renaming one of them, or one of
+# their fields, changes the format.
+_PARTS = (Policy, Continuous, Discrete, WorldModel, Scaler, MLP, Critics, Decoder)
+
+
+def _parts() -> dict[str, type]:
+    return {part.__name__: part for part in (*Actor.__subclasses__(), *_PARTS)}
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report a file that is missing or malformed in one line."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist")
+    try:
+        yield
+    except InputError:
+        raise
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or was not written by Chary ({error!r})") from None
+
+
+def check_version(path: Path, description: dict[str, Any]) -> None:
+    if (version := description["format_version"]) > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}; upgrade Chary to read it")
+
+
+def _write(path: Path, arrays: dict[str, Any], description: dict[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **description})
+    tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    with atomic(path) as partial:
+        partial.write_bytes(save(tensors, {"chary": text}))
+
+
+def _read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    with safe_open(path, "numpy") as file:
+        description = json.loads(file.metadata()["chary"])
+        check_version(path, description)
+        return {name: file.get_tensor(name) for name in file.offset_keys()}, description
+
+
+def describe(value: Any, arrays: dict[str, Any], path: str = "") -> Any:
+    """The JSON form of a tree of parts. Its arrays are put in `arrays`."""
+    if isinstance(value, jax.Array | np.ndarray):
+        arrays[path] = value
+        return {"array": path}
+    if isinstance(value, tuple):
+        return [describe(item, arrays, f"{path}.{place}") for place, item in enumerate(value)]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if type(value) not in _parts().values():
+        raise InputError(
+            f"a {type(value).__name__} cannot be saved; labels must be numbers, text or tuples"
+        )
+    names = [field.name for field in dataclasses.fields(value)]
+    fields = {n: describe(getattr(value, n), arrays, f"{path}.{n}".lstrip(".")) for n in names}
+    return {"part": type(value).__name__, **fields}
+
+
+def _build(description: Any, arrays: dict[str, np.ndarray]) -> Any:
+    match description:
+        case list():
+            return tuple(_build(item, arrays) for item in description)
+        case {"array": path}:
+            return jnp.asarray(arrays[path])
+        case {"part": name, **fields}:
+            if name not in _parts():
+                raise InputError(f"the file holds a {name}; import the module that defines it")
+            return _parts()[name](**{key: _build(item, arrays) for key, item in fields.items()})
+    return description
+
+
+def save_part(path: Path, part: Any) -> None:
+    """Write a policy or world model so that the file alone can rebuild it."""
+    arrays: dict[str, Any] = {}
+    _write(path, arrays, {"tree": describe(part, arrays)})
+
+
+def load_part(path: Path, kind: type[T]) -> T:
+    with reading(path):
+        arrays, description = _read(path)
+        part = _build(description["tree"], arrays)
+        if not isinstance(part, kind):
+            raise InputError(f"{path} holds a {type(part).__name__}, not a {kind.__name__}")
+        return part
+
+
+def _by_path(tree: Any) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def save_state(path: Path, state: Any, **notes: Any) -> None:
+    """Write a tree of arrays that only the code that made it needs to read."""
+    _write(path, _by_path(state), {"notes": notes})
+
+
+def load_state(path: Path, like: T) -> tuple[T, dict[str, Any]]:
+    """Read a tree with the same names, shapes and types as `like`."""
+    with reading(path):
+        arrays, description = _read(path)
+        expected = _by_path(like)
+        for name, leaf in expected.items():
+            if (arrays[name].shape, arrays[name].dtype) != (leaf.shape, leaf.dtype):
+                raise InputError(f"{path} holds {name} in a shape that does not fit this run")
+        leaves = [jnp.asarray(arrays[name]) for name in expected]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves), description["notes"]

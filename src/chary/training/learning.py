@@ -1,0 +1,99 @@
+"""Running one neural learner to its end."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from chary.algorithms.learner import Learner
+from chary.core.dataset import Dataset
+from chary.core.errors import DivergenceError
+from chary.core.policy import Policy
+from chary.core.task import Task
+from chary.models.known import Known, WithKnown
+from chary.models.world_model import WorldModel
+from chary.nets.actors import Standardized
+from chary.runs.folder import POLICY, RESUME, RunFolder
+from chary.runs.metrics import Row, metrics_writer
+from chary.runs.tensors import save_part
+from chary.training.driver import Position, drive, start
+
+_RUNAWAY_FACTOR = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    policy: Policy
+    summary: dict[str, Any]
+    """What `chary train` prints."""
+    metrics: list[Row] = field(default_factory=list, repr=False)
+    """The rows of `metrics.csv`."""
+    world_model: WorldModel | None = field(default=None, repr=False)
+    value: Callable[[Any], np.ndarray] | None = field(default=None, repr=False)
+    """A neural learner's own estimate of V for rows of observations, in the log's units."""
+
+
+def build_task(learner: Learner, data: Dataset, model: WorldModel | None, known: Known) -> Task:
+    if model is None:
+        return Task.from_dataset(data, learner.reward_scaling)
+    can_end = model.can_end or known.ending is not None
+    task = Task.from_dataset(data, learner.reward_scaling, model.observation_scaler, can_end)
+    return replace(task, model=model if known == Known() else WithKnown(model, known))
+
+
+def learn(
+    learner: Learner,
+    data: Dataset,
+    task: Task,
+    steps: int,
+    seed: int,
+    folder: RunFolder | None,
+    allow_runaway_values: bool,
+) -> Run:
+    def policy(position: Position) -> Policy:
+        actor = Standardized(task.observation_scaler, learner.actor(position.state))
+        return Policy(data.state_space, data.action_space, actor)
+
+    def on_checkpoint(position: Position) -> None:
+        assert folder is not None
+        save_part(folder.path / POLICY, policy(position))
+        publish(position.rows())
+
+    key, checkpoint = jax.random.key(seed), folder and folder.path / RESUME
+    horizon = float(task.horizon(learner.discount))
+    largest_value = max(np.abs(task.reward_range).max(), 1) * horizon
+    position = start(learner, task, key, checkpoint)
+    if folder is None or folder.manifest["status"] != "finished":
+        with ExitStack() as stack:
+            if folder is not None:
+                publish = stack.enter_context(metrics_writer(folder.path, position.done))
+            try:
+                position = drive(
+                    learner,
+                    task,
+                    key,
+                    position,
+                    steps,
+                    label=learner.name,
+                    checkpoint=checkpoint,
+                    on_checkpoint=on_checkpoint,
+                    value_limit=math.inf
+                    if allow_runaway_values
+                    else _RUNAWAY_FACTOR * largest_value,
+                )
+            except DivergenceError:
+                if folder is not None:
+                    folder.update(status="diverged")
+                raise
+
+    def value(observations: Any) -> np.ndarray:
+        rows = task.observation_scaler(np.atleast_2d(np.float32(observations)))
+        scaled = jax.jit(type(learner).value)(learner, position.state, rows, task)
+        return np.asarray(scaled * task.reward_scaler.spread + task.reward_scaler.shift * horizon)
+
+    summary = {"steps": position.done, "updates_per_second": position.done / position.seconds}
+    return Run(policy(position), summary, position.rows(), value=value)

@@ -1,0 +1,59 @@
+"""The one compiled loop. A step's randomness depends only on its number, so a run gives the same
+result wherever it is paused."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from chary.core.procedure import Metrics, Procedure, Step
+from chary.core.task import Task
+
+_INIT, _REFRESH, _ADVANCE = range(3)
+
+
+class Carry(NamedTuple):
+    state: Any
+    totals: Metrics
+    """Metrics summed since they were last logged."""
+
+
+@jax.jit
+def begin(procedure: Procedure, task: Task, key: Array) -> Carry:
+    state = procedure.init(task, jax.random.fold_in(key, _INIT))
+    step = Step(task, key, jnp.int32(0), jnp.float32(0))
+    _, metrics = jax.eval_shape(procedure.advance, state, step)
+    # Weakly typed leaves would change type in the first step, and compile the loop twice.
+    state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
+    return Carry(state, {name: jnp.float32(0) for name in metrics})
+
+
+@jax.jit
+def advance(
+    procedure: Procedure, task: Task, key: Array, carry: Carry, start: int, stop: int, steps: int
+) -> Carry:
+    """Take the steps from `start` up to `stop`, of a run of `steps` in all."""
+    length = procedure.round_length
+
+    def step_at(number: Array, stream: int) -> Step:
+        step_key = jax.random.fold_in(jax.random.fold_in(key, stream), number)
+        return Step(task, step_key, number, number / steps)
+
+    def one_step(number: Array, carry: Carry) -> Carry:
+        state, metrics = procedure.advance(carry.state, step_at(number, _ADVANCE))
+        return Carry(state, jax.tree.map(jnp.add, carry.totals, metrics))
+
+    def one_round(number: Array, carry: Carry) -> Carry:
+        first = number * length
+        # A loop of zero or one turns skips a resumed round's refresh without copying the state.
+        state = jax.lax.fori_loop(
+            0,
+            (first >= start).astype(int),
+            lambda _, state: procedure.refresh(state, step_at(first, _REFRESH)),
+            carry.state,
+        )
+        bounds = jnp.maximum(first, start), jnp.minimum(first + length, stop)
+        return jax.lax.fori_loop(*bounds, one_step, Carry(state, carry.totals))
+
+    return jax.lax.fori_loop(start // length, -(-stop // length), one_round, carry)
