@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import tyro
 
@@ -14,7 +15,7 @@ from chary.simulation import collect
 class Options:
     """Roll out a policy in a Gymnasium environment and save the data."""
 
-    env: tyro.conf.Positional[str]
+    env: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="ENV")]
     """A Gymnasium id, such as Pendulum-v1."""
     out: Path
     """A .hdf5 file for D4RL's layout, or a name with no suffix for a Minari folder."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import tyro
 
@@ -17,7 +17,7 @@ from chary.simulation import evaluate_in_env
 class Options:
     """Measure a trained policy's return in a Gymnasium environment."""
 
-    run: tyro.conf.Positional[Path]
+    run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
     """A folder that `chary train` wrote."""
     env: str | None = None
     """A Gymnasium id. By default, the one that the run's data recorded."""

@@ -16,7 +16,7 @@ _MOST_LISTED = 12
 class Options:
     """Describe a dataset: what was read, what was left out and why."""
 
-    data: tyro.conf.Positional[str]
+    data: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="DATA")]
     """A D4RL, d3rlpy or .npz file, a Minari folder, or a D4RL or Minari id."""
     reading: Annotated[DataOptions, tyro.conf.arg(name="")] = field(default_factory=DataOptions)
     json: JsonFlag = False
@@ -29,7 +29,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _for_reading(description: dict[str, Any]) -> dict[str, Any]:
-    shown = description | {"dropped": description["dropped"] or "nothing"}
+    shown: dict[str, Any] = description | {"dropped": description["dropped"] or "nothing"}
     for key in ("return_range", "reward_range", "reference_returns"):
         shown[key] = shown[key] and _span(shown[key])
     if task_scored_by(description["reference_returns"]):

@@ -11,6 +11,8 @@ from chary.core.spaces import Continuous, Discrete, Kind, Space
 Limits = tuple[Any, Any] | Mapping[str, tuple[float, float]]
 """`(low, high)`, each one number or one for every action; or such a pair by action name."""
 
+_NUMBERS = (int, float, np.number, np.bool_)
+
 
 def flatten(parts: Any, prefix: str = "") -> tuple[np.ndarray, tuple[str, ...]]:
     """Lay nested `[N, ...]` arrays side by side, keys in sorted order, and name the columns."""
@@ -90,8 +92,13 @@ def choose_kind(table: np.ndarray, what: str, kind: Kind | None) -> Kind:
     if kind not in (None, *get_args(Kind)):
         raise InputError(f"the kind of {what} must be continuous or discrete, not {kind!r}")
     if table.dtype.kind in "biuf":
-        return kind or ("continuous" if _is_measured(table) else "discrete")
-    if kind is None and any(isinstance(cell, float | np.floating) for cell in table.flat):
+        measured = table.dtype.kind == "f" or table.shape[1] > 1
+        return kind or ("continuous" if measured else "discrete")
+    if (
+        kind is None
+        and table.dtype == object
+        and any(isinstance(cell, float) for cell in table.flat)
+    ):
         return "continuous"  # so that a stray word among measurements is named, not learned
     return kind or "discrete"
 
@@ -137,15 +144,8 @@ def apply_limits(space: Space, limits: Limits) -> Continuous:
     return Continuous(space.names, tuple(lows), tuple(highs))
 
 
-_NUMBERS = (int, float, np.number, np.bool_)
-
-
 def _numbered(prefix: str, count: int) -> tuple[str, ...]:
     return (prefix,) if count == 1 else tuple(f"{prefix}_{index}" for index in range(count))
-
-
-def _is_measured(table: np.ndarray) -> bool:
-    return table.dtype.kind == "f" or table.shape[1] > 1
 
 
 def _label(column: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -153,7 +153,7 @@ def _label(column: np.ndarray) -> tuple[list[Any], np.ndarray]:
     if column.dtype != object:
         distinct = np.unique(column)
         return distinct.tolist(), np.searchsorted(distinct, column).astype(np.int32)
-    labels = [_plain(label) for label in set(column)]
+    labels: list[Any] = [_plain(label) for label in set(column)]
     try:
         labels.sort()
     except TypeError:

@@ -193,7 +193,7 @@ class Dataset:
             "action_names": list(actions.names),
         }
         if isinstance(actions, Continuous):
-            low, high = np.float32(actions.low), np.float32(actions.high)
+            low, high = np.array([actions.low, actions.high], np.float32)
             outside = ((self.actions < low) | (self.actions > high)).any(axis=1)
             pairs = np.transpose([actions.low, actions.high]).tolist()
             description["action_limits"] = dict(zip(actions.names, pairs, strict=True))

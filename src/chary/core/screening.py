@@ -11,7 +11,9 @@ from chary.core.spaces import Kind
 
 # What loggers write for "no reading": runs of nines, and the ends of 16-bit integers.
 _NINES = (9999, 9999.9, 9999.99, 99999, 999999, 9999999)
-_CODES = np.float32([-999, -999.9, -999.25, -32768, 32767, 65535, *_NINES, *np.negative(_NINES)])
+_CODES = np.array(
+    [-999, -999.9, -999.25, -32768, 32767, 65535, *_NINES, *np.negative(_NINES)], np.float32
+)
 
 # A value is wild if it is both large and far beyond its column's usual size, or simply absurd.
 _LARGE, _TIMES_USUAL, _ABSURD = 1e8, 1e6, 1e15
@@ -33,8 +35,8 @@ def screen(
         usable = _is_number if kind == "continuous" else _is_label
         if kind == "continuous" or table.dtype == object:
             for column, cells in enumerate(table.T):
-                if any(bad := [not usable(cell) for cell in cells]):
-                    refuse(column, bad, f", which is no {kind} value")
+                if any(unusable := [not usable(cell) for cell in cells]):
+                    refuse(column, unusable, f", which is no {kind} value")
         if kind == "discrete":
             return table
         table = table.astype(float)

@@ -42,9 +42,13 @@ def load_dataset(
         log = _read(path)
         if action_kind == "discrete":
             log.pop("limits", None)
-        given = {"state_kind": state_kind, "action_kind": action_kind}
-        given |= {"allow_extremes": allow_extremes}
-        data = Dataset.from_arrays(**log | {name: value for name, value in given.items() if value})
+        given = {
+            "state_kind": state_kind,
+            "action_kind": action_kind,
+            "allow_extremes": allow_extremes,
+        }
+        log.update((name, value) for name, value in given.items() if value)
+        data = Dataset.from_arrays(**log)
     return data.with_limits(limits)
 
 

@@ -63,7 +63,8 @@ def read(folder: Path) -> dict[str, Any]:
         return log | provenance.parse(metadata[provenance.KEY])
     if source.env_spec:
         declared["env_id"] = source.env_spec.id
-    if {"ref_min_score", "ref_max_score"} <= set(metadata):
+    # Scores from a separate evaluation set-up would mislead in the environment that the id makes.
+    if {"ref_min_score", "ref_max_score"} <= set(metadata) and not metadata.get("eval_env_spec"):
         declared["reference_returns"] = (metadata["ref_min_score"], metadata["ref_max_score"])
     return log | declared
 
@@ -120,8 +121,9 @@ def _read_episode(episode: minari.EpisodeData) -> dict[str, np.ndarray]:
 
 def _gym_space(space: Space, bounded: bool) -> gymnasium.Space:
     if isinstance(space, Continuous):
-        low, high = (space.low, space.high) if bounded else (-np.inf, np.inf)
-        return gymnasium.spaces.Box(np.float32(low), np.float32(high), (space.size,))
+        if not bounded:
+            return gymnasium.spaces.Box(-np.inf, np.inf, (space.size,))
+        return gymnasium.spaces.Box(*np.array([space.low, space.high], np.float32))
     labels = np.array(space.labels)
     low, high = labels.min(axis=0), labels.max(axis=0)
     if labels.dtype.kind not in "iu":

@@ -87,7 +87,9 @@ def _rebuild(parts: Sequence[Dataset], **changes: Any) -> Dataset:
             raise InputError(
                 f"cannot mix a dataset of {_layout(first)} with one of {_layout(part)}"
             )
-    fields = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PLAIN}
+    fields: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in _PLAIN
+    }
     (states, successors), state_space = _encode(
         parts, "state_space", "observations", "next_observations"
     )

@@ -25,7 +25,10 @@ Behaviour = Callable[[np.ndarray, np.random.Generator], Any]
 PolicySource: TypeAlias = "Policy | str | os.PathLike[str]"
 Layer = tuple[np.ndarray, np.ndarray]
 
-_ACTIVATIONS = {"relu": lambda values: np.maximum(values, 0), "tanh": np.tanh}
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "relu": lambda values: np.maximum(values, 0),
+    "tanh": np.tanh,
+}
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,10 @@ def choose_behaviour(source: PolicySource, env: gymnasium.Env) -> Behaviour:
         if isinstance(env.action_space, spaces.Box) and not env.action_space.is_bounded():
             raise InputError(f"random actions need limits, and {spec_of(env).id} sets none")
         return RandomActions(env.action_space)
-    if isinstance(source, str | os.PathLike) and not Path(source).is_dir():
-        return _read_network(Path(source), env)
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        if not path.is_dir() and path.suffix != ".safetensors":
+            return _read_network(path, env)
     return _trained(source, env)
 
 

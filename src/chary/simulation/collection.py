@@ -9,12 +9,14 @@ import math
 import os
 import time
 from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
 from typing import NamedTuple
 
 import gymnasium
 import joblib
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from chary.core.dataset import Dataset
 from chary.core.progress import console, progress
@@ -99,13 +101,17 @@ def _episodes(
         if workers > 1 and seconds > _SECONDS_PER_JOB and seconds_left > _SECONDS_WORTH_SHARING:
             break
 
+    spec = spec_of(env)
+    if isinstance(spec.entry_point, str):
+        # A worker could not look up by name a class that the user's script defines.
+        spec = replace(spec, entry_point=load_env_creator(spec.entry_point))
     # Joblib starts fresh interpreters that, unlike multiprocessing's, never run the user's script.
     pool = joblib.Parallel(workers, return_as="generator", initializer=_keep_off_the_gpu)
     per_job = math.ceil(count * _SECONDS_PER_JOB / max(seconds, _SECONDS_PER_JOB))
     while total < steps:
         numbers = range(count, count + math.ceil((steps - total) * count / total))
         jobs = (
-            joblib.delayed(_play_all)(spec_of(env), behaviour, seed, numbers[at : at + per_job])
+            joblib.delayed(_play_all)(spec, behaviour, seed, numbers[at : at + per_job])
             for at in range(0, len(numbers), per_job)
         )
         for episode in itertools.chain.from_iterable(pool(jobs)):
@@ -118,7 +124,7 @@ def _keep_off_the_gpu() -> None:
 
 
 def _play_all(spec: EnvSpec, behaviour: Behaviour, seed: int, numbers: range) -> list[Episode]:
-    with gymnasium.make(spec) as env:
+    with closing(gymnasium.make(spec)) as env:
         return [_play(env, behaviour, seed, number) for number in numbers]
 
 

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from chary.core.errors import InputError
-from chary.core.spaces import Discrete, Space
+from chary.core.spaces import Discrete
 from chary.data.gym_spaces import column_names, kind_of
 from chary.simulation.environments import spec_of
 
@@ -39,7 +39,7 @@ def check_match(policy: "Policy", env: gymnasium.Env) -> None:
 
 def decide(policy: "Policy", rows: np.ndarray) -> list[Any]:
     """An action for each row of states, or None where a state's label is new to the policy."""
-    space: Space = policy.state_space
+    space = policy.state_space
     if not isinstance(space, Discrete):
         return list(policy.act(rows))
     labels = [row[0] if len(row) == 1 else tuple(row) for row in rows.tolist()]

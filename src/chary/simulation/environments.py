@@ -43,6 +43,7 @@ def make_env(
     if not isinstance(env.action_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete):
         raise InputError(f"Chary cannot act in {env_id}, whose actions are {env.action_space}")
     if spec_of(env).max_episode_steps is None:
+        env.close()
         env = gymnasium.make(spec_of(env), max_episode_steps=DEFAULT_STEP_CAP)
     return env
 
