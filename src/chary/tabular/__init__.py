@@ -1,12 +1,13 @@
 """Exact pessimism for discrete states and actions, with bounds that hold."""
 
+from chary.tabular.bridges import CERTAIN, HALTS
 from chary.tabular.certificate import Certificate, certify
 from chary.tabular.constrained import bcq
 from chary.tabular.environments import Environment, gridworld, random_mdp, tree
 from chary.tabular.error import ErrorBounds, error_bounds, estimated_error, total_variation
 from chary.tabular.expectile import evl
 from chary.tabular.local import local_discount
-from chary.tabular.lookahead import CERTAIN, HALTS, LookaheadMDP, LookaheadSolution
+from chary.tabular.lookahead import LookaheadMDP, LookaheadSolution
 from chary.tabular.mdp import MDP
 from chary.tabular.model import END, Model
 from chary.tabular.penalty import pevi

@@ -5,31 +5,24 @@
 | certain                | Q = r + γ·Σ p̂(s′)·V(s′)                                  |
 | uncertain, k-certain   | Q = r + (γ + … + γᵏ⁻¹)·floor + γᵏ·min V over the k-th set |
 | uncertain, otherwise   | Q = r + γ·floor/(1 − γ)                                  |
-
-No lookahead set is ever listed. "All certain" and "lowest value" pass backwards along the
-policy's steps instead, so each step of lookahead costs one pass over the non-zeros.
 """
 
 import copy
-import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from chary.core.errors import InputError
 from chary.tabular import arrays
+from chary.tabular.bridges import ModelStep, fingerprint
 from chary.tabular.fixed_point import chain_values, settle
 from chary.tabular.mdp import MDP
 from chary.tabular.model import Model
 from chary.tabular.planning import Solution, greedy, lowest_values
 
-CERTAIN: Final = 0
-HALTS: Final = -1
-
-_SMALLEST_GAIN = 1e-9
 _PATIENCE = 10
 
 
@@ -37,9 +30,10 @@ _PATIENCE = 10
 class LookaheadSolution(Solution):
     equilibrium: bool
     """The policy is optimal in its own LP-MDP, as Theorem 1 requires."""
-    cycled: bool
+    cycled: bool = False
     """The search came back to a policy that it had left."""
-    rounds: int
+    rounds: int = 1
+    """How many policies the search evaluated."""
 
 
 class LookaheadMDP:
@@ -114,35 +108,58 @@ class LookaheadMDP:
     def solve(self, start: Any) -> LookaheadSolution:
         """Alternate model and policy steps, and return the policy met that is best from `start`.
 
-        The search sets out from MOReL's policy, so its value is never below MOReL's. It stops at
-        an equilibrium, at a cycle, or after ten rounds that set no record.
+        The search sets out from MOReL's policy, so its value is never below MOReL's. Greedy steps
+        go on until an equilibrium, a cycle, or ten rounds that set no record. From the best
+        policy, cautious steps then take whatever gains disturb no bridge.
         """
-        model = self.model
-        start = arrays.distributions("start", start, (model.states,))
-        actions, values = model.visits.argmax(1), None
-        if self.lookahead > 0:
-            morel = copy.copy(self)
-            morel.lookahead = 0
-            first = morel.solve(start)
-            actions, values = first.actions, first.values
+        start = arrays.distributions("start", start, (self.model.states,))
+        if self.lookahead == 0:
+            return self._climb(self._assess(self.model.visits.argmax(1), start), start)
+        morel = copy.copy(self)
+        morel.lookahead = 0
+        first = morel.solve(start)
+        best = latest = self._assess(first.actions, start, first.values)
 
-        met: set[bytes] = set()
-        records, idle = np.full(2, -np.inf), 0
-        while _fingerprint(actions) not in met and (idle < _PATIENCE or self.lookahead == 0):
-            met.add(_fingerprint(actions))
-            chosen = model.policy_matrix(actions)
-            values = self._evaluate(chosen, values)
-            q_values = ModelStep(self, chosen).q_values(values).reshape(model.shape)
-            margin = _SMALLEST_GAIN * abs(values).max()
-            gains = q_values.max(1) > values + margin
-            scores = np.array([start @ values, values.mean()])
-            if scores[0] >= records[0] - margin:
-                best = actions, values, q_values, float(scores[0]), not gains.any()
-            idle = 0 if (scores > records + margin).any() else idle + 1
-            records = np.maximum(records, scores)
-            actions = np.where(gains, greedy(q_values, model.visits), actions)
-        cycled = bool(gains.any()) and _fingerprint(actions) in met
-        return LookaheadSolution(*best, cycled=cycled, rounds=len(met))
+        met, idle, best_mean = {fingerprint(first.actions)}, 0, best.values.mean()
+        while idle < _PATIENCE and fingerprint(actions := self._improve(latest)) not in met:
+            met.add(fingerprint(actions))
+            latest = self._assess(actions, start, latest.values)
+            margin = _margin(latest.values)
+            record = max(latest.value - best.value, latest.values.mean() - best_mean) > margin
+            idle, best_mean = 0 if record else idle + 1, max(best_mean, latest.values.mean())
+            if latest.value >= best.value - margin:
+                best = latest
+        cycled = idle < _PATIENCE and not latest.equilibrium
+        return self._climb(replace(best, cycled=cycled, rounds=first.rounds + len(met)), start)
+
+    def _climb(self, solution: LookaheadSolution, start: np.ndarray) -> LookaheadSolution:
+        """Policy iteration that leaves the bridges in use as they are, so no value can fall."""
+        model, first_pairs = self.model, np.arange(self.model.states) * self.model.actions
+        while True:
+            step = ModelStep(self, model.policy_matrix(solution.actions))
+            actions = self._improve(solution)
+            # First spare the old policy's bridges, then those of the changes that remain.
+            for sparing in solution.actions, actions:
+                passed, last = step.relied_on(first_pairs + sparing)
+                disturbs = passed | last & self.uncertain.flat[first_pairs + actions]
+                actions[disturbs] = solution.actions[disturbs]
+            if (actions == solution.actions).all():
+                return solution
+            better = self._assess(actions, start, solution.values)
+            solution = replace(better, cycled=solution.cycled, rounds=solution.rounds + 1)
+
+    def _assess(
+        self, actions: np.ndarray, start: np.ndarray, guess: np.ndarray | None = None
+    ) -> LookaheadSolution:
+        chosen = self.model.policy_matrix(actions)
+        values = self._evaluate(chosen, guess)
+        q_values = ModelStep(self, chosen).q_values(values).reshape(self.model.shape)
+        equilibrium = bool((q_values.max(1) <= values + _margin(values)).all())
+        return LookaheadSolution(actions, values, q_values, float(start @ values), equilibrium)
+
+    def _improve(self, solution: Solution) -> np.ndarray:
+        gains = solution.q_values.max(1) > solution.values + _margin(solution.values)
+        return np.where(gains, greedy(solution.q_values, self.model.visits), solution.actions)
 
     def _evaluate(self, chosen: sparse.csr_array, guess: np.ndarray | None = None) -> np.ndarray:
         step = ModelStep(self, chosen, chosen.indices)
@@ -160,74 +177,6 @@ class LookaheadMDP:
         return settle(reply, lowest if guess is None else guess)
 
 
-class ModelStep:
-    """The LP-MDP of one policy, as rewritten rewards and discounted successors for `pairs`."""
-
-    def __init__(
-        self, mdp: LookaheadMDP, chosen: sparse.csr_array, pairs: np.ndarray | None = None
-    ) -> None:
-        model, discount = mdp.model, mdp.discount
-        pairs = np.arange(model.rewards.size) if pairs is None else pairs
-        uncertain = mdp.uncertain.ravel()[pairs]
-        self.steps = chosen @ mdp.support
-        self.depths = np.where(uncertain, HALTS, CERTAIN)
-
-        pending = np.flatnonzero(uncertain & model.seen.ravel()[pairs])
-        doubtful, dead_end = chosen @ mdp.uncertain.ravel() > 0, chosen @ ~model.seen.ravel() > 0
-        met: set[bytes] = set()
-        # Once a pattern of doubt recurs, looking further finds nothing new.
-        while len(met) < mdp.lookahead and len(pending) and _fingerprint(doubtful) not in met:
-            met.add(_fingerprint(doubtful))
-            clear = mdp.support[pairs[pending]] @ doubtful == 0
-            self.depths[pending[clear]], pending = len(met), pending[~clear]
-            doubtful = dead_end | (self.steps @ doubtful > 0)
-
-        self.bridged = np.flatnonzero(self.depths > 0)
-        self.first_steps = mdp.support[pairs[self.bridged]]
-        self.certain = model.transitions[pairs]
-        self.certain.data *= arrays.per_entry(self.certain, discount * ~uncertain)
-        self.discounts = np.where(self.depths == HALTS, 0, discount ** self.depths.clip(1))
-
-        waiting = np.r_[0, 0, np.cumsum(discount ** np.arange(1, self.depths.max()))]
-        rewards = model.rewards.ravel()[pairs]
-        self.halted = rewards + discount * mdp.halting_value
-        self.rewards = np.where(
-            self.depths == HALTS, self.halted, rewards + model.floor * waiting[self.depths.clip(0)]
-        )
-
-    def landings(self, values: np.ndarray) -> np.ndarray:
-        """For each bridged pair, the state of its k-step set with the lowest value."""
-        depths = self.depths[self.bridged]
-        order = np.argsort(values, kind="stable")
-        ranks = np.empty_like(order)
-        ranks[order] = np.arange(len(order))
-        return order[lowest_ahead(ranks, self.first_steps, self.steps, depths)]
-
-    def jumps(self, values: np.ndarray) -> sparse.csr_array:
-        """The bridged pairs' discounted successors, as `certain` holds the certain pairs'."""
-        entries = self.discounts[self.bridged], (self.bridged, self.landings(values))
-        return sparse.csr_array(entries, shape=self.certain.shape)
-
-    def q_values(self, values: np.ndarray) -> np.ndarray:
-        q_values, bridged = self.rewards + self.certain @ values, self.bridged
-        worst = lowest_ahead(values, self.first_steps, self.steps, self.depths[bridged])
-        # Only at discount 1 can a bridge, paying the floor on its way, fall below halting.
-        bridge = q_values[bridged] + self.discounts[bridged] * worst
-        q_values[bridged] = np.maximum(bridge, self.halted[bridged])
-        return q_values
-
-
-def lowest_ahead(
-    values: np.ndarray, first_steps: sparse.csr_array, steps: sparse.csr_array, depths: np.ndarray
-) -> np.ndarray:
-    """For each row of `first_steps`, the lowest value in the set exactly `depths` steps on."""
-    result = np.empty(len(depths), values.dtype)
-    for depth in range(1, depths.max(initial=0) + 1):
-        if depth > 1:
-            values = arrays.lowest(steps, values, empty=values.max())
-        result[depths == depth] = arrays.lowest(first_steps, values, values.max())[depths == depth]
-    return result
-
-
-def _fingerprint(array: np.ndarray) -> bytes:
-    return hashlib.sha256(array.tobytes()).digest()
+def _margin(values: np.ndarray) -> float:
+    """The smallest gain that is not rounding."""
+    return 1e-9 * abs(values).max()

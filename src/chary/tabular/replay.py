@@ -13,7 +13,8 @@ from scipy import sparse
 from chary.core.dataset import Dataset
 from chary.core.errors import InputError
 from chary.tabular import arrays
-from chary.tabular.lookahead import HALTS, LookaheadMDP, ModelStep
+from chary.tabular.bridges import HALTS, ModelStep
+from chary.tabular.lookahead import LookaheadMDP
 from chary.tabular.mdp import MDP
 from chary.tabular.sampling import as_log, require_known
 

@@ -8,9 +8,10 @@ from scipy import sparse
 
 from chary.core.errors import InputError
 from chary.tabular import arrays
+from chary.tabular.bridges import CERTAIN, HALTS, ModelStep, lowest_ahead
 from chary.tabular.error import total_variation
 from chary.tabular.fixed_point import chain_values
-from chary.tabular.lookahead import CERTAIN, HALTS, LookaheadMDP, ModelStep, lowest_ahead
+from chary.tabular.lookahead import LookaheadMDP
 from chary.tabular.mdp import MDP
 from chary.tabular.planning import value_iteration
 
