@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 import joblib
@@ -104,7 +104,8 @@ def _episodes(
     spec = spec_of(env)
     if isinstance(spec.entry_point, str):
         # A worker could not look up by name a class that the user's script defines.
-        spec = replace(spec, entry_point=load_env_creator(spec.entry_point))
+        creator: Any = load_env_creator(spec.entry_point)
+        spec = replace(spec, entry_point=creator)
     # Joblib starts fresh interpreters that, unlike multiprocessing's, never run the user's script.
     pool = joblib.Parallel(workers, return_as="generator", initializer=_keep_off_the_gpu)
     per_job = math.ceil(count * _SECONDS_PER_JOB / max(seconds, _SECONDS_PER_JOB))
