@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,7 @@ TOLERANCE = 1e-12
 
 _SWEEPS_BETWEEN_CHECKS = 1000
 _KRYLOV_STEPS = 300
+_MOST_DENSE_STATES = 300
 
 
 def settle(update: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
@@ -39,15 +41,28 @@ def settle(update: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np
 def chain_values(
     discounted: sparse.csr_array, rewards: np.ndarray, guess: np.ndarray | None = None
 ) -> np.ndarray:
-    """Solve V = rewards + discounted·V. A Krylov method gets close, and sweeps make sure."""
+    """Solve V = rewards + discounted·V. A linear solver gets close, and sweeps make sure."""
+
+    def sweep(values: np.ndarray) -> np.ndarray:
+        return rewards + discounted @ values
+
     guess = np.zeros(len(rewards)) if guess is None else guess
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        attempt = _solve_linear(discounted, rewards, guess)
+        if abs(sweep(attempt) - attempt).max() < abs(sweep(guess) - guess).max():
+            guess = attempt
+    return settle(sweep, guess)
+
+
+def _solve_linear(
+    discounted: sparse.csr_array, rewards: np.ndarray, guess: np.ndarray
+) -> np.ndarray:
+    if len(rewards) <= _MOST_DENSE_STATES:
+        return np.linalg.solve(np.eye(len(rewards)) - discounted.toarray(), rewards)
     system = sparse.eye_array(len(rewards), format="csr") - discounted
     # The method's tests for a breakdown are absolute, so it works in units of the values.
     scale = max(abs(guess).max(), abs(rewards).max()) or 1.0
-    with np.errstate(all="ignore"):
-        attempt, _ = bicgstab(
-            system, rewards / scale, guess / scale, rtol=0, atol=TOLERANCE, maxiter=_KRYLOV_STEPS
-        )
-        attempt = scale * attempt
-        closer = abs(system @ attempt - rewards).max() < abs(system @ guess - rewards).max()
-    return settle(lambda values: rewards + discounted @ values, attempt if closer else guess)
+    attempt, _ = bicgstab(
+        system, rewards / scale, guess / scale, rtol=0, atol=TOLERANCE, maxiter=_KRYLOV_STEPS
+    )
+    return scale * attempt

@@ -102,8 +102,9 @@ class MDP:
         halting = self.halting_value(discount)
         chosen = self.policy_matrix(policy)
         rewards = self.rewards + discount * halting * ~self.seen
-        going_on = sparse.diags_array(discount * (~self.ended).astype(float))
-        return chain_values(going_on @ chosen @ self.transitions, chosen @ rewards.ravel())
+        steps = chosen @ self.transitions
+        steps.data *= arrays.per_entry(steps, discount * ~self.ended)
+        return chain_values(steps, chosen @ rewards.ravel())
 
     def _endless(self, pairs: np.ndarray) -> np.ndarray:
         """`[S]`: the states from which a policy can keep to these pairs and never end."""
