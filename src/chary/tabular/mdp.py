@@ -10,7 +10,7 @@ from chary.core.errors import InputError
 from chary.tabular import arrays
 from chary.tabular.fixed_point import chain_values, settle
 
-_VISITS_THAT_SHOW_A_LOOP = 30
+_CHANCE_OF_A_FALSE_LOOP = 1e-3
 
 
 class MDP:
@@ -41,7 +41,9 @@ class MDP:
         self.shape = self.states, self.actions = rewards.shape[0], rewards.shape[1]
         self.transitions = matrix = arrays.transition_rows(transitions, *self.shape)
         self.seen = np.diff(matrix.indptr).reshape(self.shape) > 0
-        self.visits = np.where(self.seen, np.inf, 0) if visits is None else visits
+        self.visits = np.where(self.seen, np.inf, 0)
+        if visits is not None:
+            self.visits = arrays.numbers("visits", visits, self.shape)
 
         if rewards.ndim == 2:
             self.rewards = rewards
@@ -118,10 +120,15 @@ class MDP:
 
     @cached_property
     def _undiscounted_halting_value(self) -> float:
-        # A few samples show loops that are not there, so only well-visited pairs count.
-        if (endless := self._endless(self.visits >= _VISITS_THAT_SHOW_A_LOOP)).any():
+        endings = self.expect(self.ended) * ~self.ended[:, None]
+        # Samples show loops that are not there. A pair counts once it has had so many visits
+        # that, at the usual rate of endings, missing a way out would be a fluke.
+        samples = np.where(np.isfinite(self.visits), self.visits, 0)
+        steps_per_ending = samples.sum() / max((samples * endings).sum(), 1)
+        enough = steps_per_ending * np.log1p(self.seen.sum() / _CHANCE_OF_A_FALSE_LOOP)
+        if (endless := self._endless(self.visits >= enough)).any():
             reason = f"from {self._describe(int(endless.argmax()))} a policy can go on for ever"
-        elif not (self.expect(self.ended)[~self.ended] > 0).any():
+        elif not endings.any():
             reason = "no step leads to an ending"
         else:
             return self._worst_policy_value() if self.lowest_return is None else self.lowest_return
