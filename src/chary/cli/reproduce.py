@@ -1,7 +1,7 @@
 """`chary reproduce`: run a study, and print its table."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import tyro
 from rich.console import Console
@@ -9,7 +9,7 @@ from rich.table import Table
 
 from chary.cli.output import JsonFlag, show
 from chary.core.errors import InputError
-from chary.studies import STUDIES
+from chary.studies import STUDIES, Study
 
 
 def main(arguments: list[str]) -> None:
@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> None:
         out: Annotated[Path, tyro.conf.arg(help="The folder for the table, figures and results.")],
         json: JsonFlag = False,
     ) -> None:
-        table = study.run(out).table
+        table = cast(Study, study).run(out).table
         if json:
             show({"table": table, "out": str(out)}, as_json=True)
         else:

@@ -95,7 +95,9 @@ class Gridworld(Study):
             truth, self.discount, self.expert_episodes, self.expert_learning_rate, seed
         )
         kept = np.random.default_rng(seed).random(len(buffer)) < KEPT_SHARE
-        rows = {name: v[kept] for name, v in vars(buffer).items() if isinstance(v, np.ndarray)}
+        rows: dict = {
+            name: v[kept] for name, v in vars(buffer).items() if isinstance(v, np.ndarray)
+        }
         return expert, tabular.Model(
             dataclasses.replace(buffer, **rows), reward_range=(FLOOR, -FLOOR)
         )

@@ -75,9 +75,9 @@ class ModelStep:
         q_values[bridged] = np.maximum(bridge, self.halted[bridged])
         return q_values
 
-    def relied_on(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`[S]` twice: the states that these pairs' bridges pass through, and their last sets."""
-        depths = np.where(np.isin(self.bridged, pairs), self.depths[self.bridged], 0)
+    def relied_on(self) -> tuple[np.ndarray, np.ndarray]:
+        """`[S]` twice: the states that the bridges pass through, and their last sets."""
+        depths = self.depths[self.bridged]
         passed = reached = np.zeros(self.steps.shape[0], bool)
         for steps_left in range(depths.max(initial=0), 0, -1):
             passed = passed | reached

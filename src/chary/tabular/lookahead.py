@@ -9,7 +9,6 @@
 
 import copy
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -58,18 +57,22 @@ class LookaheadMDP:
         lowest_return: float | None = None,
         visits: Any = None,
     ) -> None:
-        if not isinstance(lookahead, Integral) or lookahead < 0:
+        if not isinstance(lookahead, int | np.integer) or lookahead < 0:
             raise InputError(f"lookahead must be a whole number, at least 0, not {lookahead}")
         model = MDP(transitions, rewards, floor=floor, lowest_return=lowest_return, visits=visits)
         flags = arrays.numbers("uncertain", uncertain, model.shape)
         if not np.isin(flags, (0, 1)).all():
             raise InputError("uncertain must be boolean, such as error >= threshold")
-        self.model, self.lookahead, self.discount = model, lookahead, discount
-        self.uncertain = (flags == 1) | ~model.seen
+        self.model: MDP = model
+        self.lookahead: int = lookahead
+        self.discount: float = discount
+        self.uncertain: np.ndarray = (flags == 1) | ~model.seen
         if visits is None:
             model.visits = np.where(self.uncertain, model.seen, np.inf)
-        self.halting_value = model.halting_value(discount)
-        self.support = arrays.with_data(model.transitions, np.ones(model.transitions.nnz))
+        self.halting_value: float = model.halting_value(discount)
+        self.support: sparse.csr_array = arrays.with_data(
+            model.transitions, np.ones(model.transitions.nnz)
+        )
         if possible is not None:
             self.support += abs(arrays.pair_rows("possible", possible, *model.shape)).sign()
 
@@ -136,11 +139,10 @@ class LookaheadMDP:
         """Policy iteration that leaves the bridges in use as they are, so no value can fall."""
         model, first_pairs = self.model, np.arange(self.model.states) * self.model.actions
         while True:
-            step = ModelStep(self, model.policy_matrix(solution.actions))
-            actions = self._improve(solution)
+            chosen, actions = model.policy_matrix(solution.actions), self._improve(solution)
             # First spare the old policy's bridges, then those of the changes that remain.
             for sparing in solution.actions, actions:
-                passed, last = step.relied_on(first_pairs + sparing)
+                passed, last = ModelStep(self, chosen, first_pairs + sparing).relied_on()
                 disturbs = passed | last & self.uncertain.flat[first_pairs + actions]
                 actions[disturbs] = solution.actions[disturbs]
             if (actions == solution.actions).all():
