@@ -66,7 +66,9 @@ def mean_discrepancy(x: Array, y: Array, bandwidth: float, gaussian: bool) -> Ar
     return jnp.sqrt(jnp.maximum(squared, 0) + 1e-6)
 
 
-def conservative_gap(proposed: Array, log_density: Array, values: Array, real: Array) -> Array:
+def conservative_gap(
+    proposed: Array, log_density: Array | float, values: Array, real: Array
+) -> Array:
     """Σ_members [mean log Σ_j exp(Q(s, a_j) − log p_j) − mean over real rows of Q(s, a)].
 
     `proposed` is `[members, proposals, rows]`.

@@ -23,7 +23,7 @@ def test_a_time_limit_is_not_an_ending(stored):
     data = log(states, truncated=states == 4, next_observations=states + 1.0 if stored else None)
     assert not data.terminated.any()
     assert data.has_successor.all()
-    assert data.episode_returns.tolist() == [5 if stored else 4] * 4
+    assert data.episode_returns.tolist() == [5] * 4
 
 
 def test_both_flags_make_an_ending_and_the_callers_arrays_are_untouched():

@@ -97,7 +97,7 @@ def test_other_files_in_that_layout_borrow_nothing(tmp_path, name, states):
 
 def test_old_d4rl_files_are_cut_at_the_step_limit(tmp_path):
     data = load_dataset(write_hdf5(tmp_path / "hopper_medium.hdf5", **flat_log(2100)))
-    assert data.episode_returns.tolist() == [3, 999, 999, 96]
+    assert data.episode_returns.tolist() == [3, 1000, 1000, 97]
 
 
 def test_antmaze_resets_are_jumps_not_flags(tmp_path):
@@ -105,7 +105,7 @@ def test_antmaze_resets_are_jumps_not_flags(tmp_path):
     log["observations"][5:, :2] += 8
     log |= {"terminals": np.isin(np.arange(10), [2, 3, 4]), "timeouts": np.arange(10) == 7}
     data = load_dataset(write_hdf5(tmp_path / "antmaze-umaze-v0.hdf5", **log))
-    assert data.episode_returns.tolist() == [3, 4]
+    assert data.episode_returns.tolist() == [3, 5]
     assert data.dropped["after the episode's ending"] == 2
 
 
@@ -130,7 +130,7 @@ def test_d3rlpy_episodes_are_in_numeric_order_with_tuple_observations(tmp_path):
             f"terminated_{index}": index < 11,
         }
     data = load_dataset(write_hdf5(tmp_path / "new.h5", **arrays))
-    assert data.episode_returns.tolist() == [*range(0, 33, 3), 22]
+    assert data.episode_returns.tolist() == [*range(0, 36, 3)]
     assert data.observations[0].tolist() == [0, 0, 1]
 
 

@@ -1,16 +1,37 @@
 """Every algorithm, by name."""
 
 import dataclasses
+from typing import Any
 
+from chary.algorithms.bc import BC
+from chary.algorithms.bcq import BCQ, DiscreteBCQ
+from chary.algorithms.bear import BEAR
+from chary.algorithms.brac import BRACP, BRACV
+from chary.algorithms.combo import COMBO
+from chary.algorithms.cql import CQL, DiscreteCQL
+from chary.algorithms.edac import EDAC
+from chary.algorithms.evl import EVL
+from chary.algorithms.exact import SOLVERS
 from chary.algorithms.iql import IQL
+from chary.algorithms.learner import Learner
+from chary.algorithms.local_discount import LocalDiscount
 from chary.algorithms.lp_mdp import LPMDP, MOReL
-from chary.algorithms.sac import SAC
+from chary.algorithms.mobile import MOBILE
+from chary.algorithms.mopo import MOPO
+from chary.algorithms.morel_npg import MOReLNPG
+from chary.algorithms.presets import PRESETS
+from chary.algorithms.sac import SAC, SACN
 from chary.algorithms.td3 import TD3BC, ReBRAC
 from chary.core.dataset import Dataset
 from chary.core.errors import InputError
 from chary.core.method import Method
 
-METHODS: tuple[type[Method], ...] = (LPMDP, MOReL, SAC, TD3BC, ReBRAC, IQL)
+LEARNERS: tuple[type[Learner], ...] = (
+    *(LPMDP, LocalDiscount, MOReL, MOReLNPG, MOPO, COMBO, MOBILE),
+    *(BC, TD3BC, ReBRAC, IQL, EVL, BCQ, DiscreteBCQ, BEAR, BRACP, BRACV),
+    *(CQL, DiscreteCQL, SAC, SACN, EDAC),
+)
+METHODS: tuple[type[Method], ...] = (*LEARNERS, *SOLVERS)
 
 
 def variants(name: str) -> list[type[Method]]:
@@ -39,7 +60,29 @@ def variant_for(method: Method, data: Dataset) -> Method:
     if method.accepts(data):
         return method
     kind, defaults = kind_for(method.name, data), vars(type(method)())
-    changed = {name: value for name, value in vars(method).items() if value != defaults[name]}
-    if foreign := changed.keys() - {field.name for field in dataclasses.fields(kind)}:
-        raise InputError(f"on this kind of data, {method.name} has no setting {min(foreign)}")
-    return kind(**changed)
+    return build(kind, {name: v for name, v in vars(method).items() if v != defaults[name]})
+
+
+def build(kind: type[Method], settings: dict[str, Any]) -> Method:
+    if foreign := settings.keys() - {field.name for field in dataclasses.fields(kind)}:
+        raise InputError(
+            f"{kind.name} for {kind.state_kinds[0]} states and {' or '.join(kind.action_kinds)} "
+            f"actions has no setting {min(foreign)}"
+        )
+    return kind(**settings)
+
+
+def preset_settings(algorithm: str, name: str) -> dict[str, Any]:
+    presets = PRESETS.get(algorithm, {})
+    if name not in presets:
+        raise InputError(
+            f"{algorithm} has no preset {name!r}; it has {', '.join(presets) or 'none'}"
+        )
+    return presets[name]
+
+
+def preset(algorithm: str, name: str, **changes: Any) -> Method:
+    """A learner with published settings, such as `preset("lp-mdp", "hopper-medium")`."""
+    kinds = variants(algorithm)
+    settings = preset_settings(algorithm, name) | changes
+    return build(kinds[1] if name == "discrete" else kinds[0], settings)

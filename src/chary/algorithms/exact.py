@@ -13,8 +13,6 @@ from chary.tabular import Model, Solution
 class TabularSolver(Solver):
     """Count the log, plan in that model, and certify the plan."""
 
-    evaluation_discount: float | None = setting(None, low=0, high=1, static=True)
-    """The discount that the certificate is for, if not the guidance discount."""
     confidence: float = setting(0.95, above=0, high=1)
     """The chance that the certificate is at or below the true value."""
     reward_range: tuple[float, float] | None = setting(None, static=True)
@@ -27,7 +25,7 @@ class TabularSolver(Solver):
 
     def solve(self, data: Dataset) -> tuple[Policy, dict[str, Any]]:
         model = Model(data, reward_range=self.reward_range, lowest_return=self.lowest_return)
-        judged = self.discount if self.evaluation_discount is None else self.evaluation_discount
+        judged = self.judged_discount
         solution = self.plan(model)
         policy = model.policy(solution.actions)
         certificate = tabular.certify(model, policy, judged, self.confidence)

@@ -11,7 +11,7 @@ import jax
 from jax import Array
 
 from chary import losses
-from chary.algorithms.actor_critic import ActorCritic, CriticState
+from chary.algorithms.value_based import CriticState, ValueBased
 from chary.core.method import setting
 from chary.core.procedure import Metrics, Step
 from chary.core.task import Batch, Task
@@ -26,7 +26,7 @@ class IQLState(NamedTuple):
     value: Trainable[MLP]
 
 
-class IQL(ActorCritic):
+class IQL(ValueBased):
     """Clone the logged actions, weighted by how much better than usual they turned out."""
 
     name = "iql"

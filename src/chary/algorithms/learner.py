@@ -21,6 +21,8 @@ class Learner(Method, Procedure):
     pessimism rule reach all learners alike.
     """
 
+    evaluation_discount: float | None = setting(0.99, low=0, high=1, static=True)
+    """The discount that the policy is to be judged by. The run only records it."""
     hidden: tuple[int, ...] = setting((128, 128), low=1, static=True)
     """Widths of the hidden layers."""
     batch_size: int = setting(256, low=1, static=True)

@@ -3,11 +3,16 @@
 `chary.models.lookahead` has the rule. The penalty on disagreement is our addition.
 """
 
+import math
+
 from chary.algorithms.model_based import ModelBased
+from chary.core.errors import InputError
 from chary.core.method import Settings, setting
 from chary.core.task import Task
 from chary.models.lookahead import Lookahead
 from chary.models.pessimism import DisagreementPenalty, Rule
+
+_MOST_PARTICLES = 20_000
 
 
 class Threshold(Settings):
@@ -33,6 +38,14 @@ class LPMDP(Threshold, ModelBased):
 
     lookahead: int = setting(1, low=0, static=True)
     """K, the most steps that a bridge may span."""
+
+    def __check_init__(self) -> None:
+        members = self.model.elites or self.model.members
+        if self.lookahead > math.log(_MOST_PARTICLES, members):
+            raise InputError(
+                f"lookahead {self.lookahead} with {members} members would follow more than "
+                f"{_MOST_PARTICLES:,} particles for each uncertain step"
+            )
 
     def rules(self, task: Task) -> list[Rule]:
         return self.threshold_rules(task, self.lookahead)

@@ -15,6 +15,7 @@ from chary.core.method import setting
 from chary.core.policy import Actor
 from chary.core.procedure import Metrics, Step
 from chary.core.task import Batch, Task
+from chary.models.fitting import Ensemble
 from chary.models.pessimism import LocalDiscountRule, Outlook, Rule, lowest_value
 from chary.models.rollouts import Rollouts
 from chary.nets.optimizer import follow
@@ -42,6 +43,9 @@ class Imagining(Learner):
     def needs_model(self) -> bool:
         return True
 
+    def floor(self, task: Task) -> Array:
+        return jnp.minimum(task.reward_range[0], 0) - self.floor_margin
+
     def start_states(self, task: Task, key: Array) -> Array:
         any_key, start_key, choice_key = jax.random.split(key, 3)
         rows = jnp.where(
@@ -56,8 +60,8 @@ class Imagining(Learner):
     ) -> tuple[Rollouts, Batch]:
         """Advance every roll-out by one step."""
         start_key, worst_key, step_key = jax.random.split(key, 3)
-        floor = jnp.minimum(task.reward_range[0], 0) - self.floor_margin
-        halting_value = floor * task.horizon(self.discount)
+        floor = self.floor(task)
+        halting_value = task.worst_return(floor, self.discount)
         outlook = Outlook(
             model=task.dynamics,
             act=partial(self.act, state, task=task),
@@ -151,3 +155,14 @@ class ModelBased(Imagining):
 
     def value(self, state: ModelBasedState, observation: Array, task: Task) -> Array:
         return self.agent.value(state.agent, observation, task)
+
+
+class ShortRollouts(ModelBased):
+    """The defaults of MOPO's family: a few steps in a Gaussian model, and few real rows."""
+
+    model: Ensemble = setting(Ensemble(gaussian=True))
+    """The world model."""
+    horizon: int = setting(5, low=1)
+    """The most steps in a roll-out."""
+    real_share: float = setting(0.05, low=0, high=1)
+    """The share of each batch that comes from the log."""

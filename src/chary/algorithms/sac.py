@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from chary.algorithms.actor_critic import ActorCritic, CriticState
+from chary.algorithms.value_based import CriticState, ValueBased
 from chary.core.method import setting
 from chary.core.procedure import Metrics, Step
 from chary.core.task import Batch, Task
@@ -32,9 +32,11 @@ class SoftState(NamedTuple):
     log_temperature: Trainable[Array]
 
 
-class SoftActorCritic(ActorCritic):
+class SoftActorCritic(ValueBased):
     """SAC's update, to which a learner may add a penalty on the critics."""
 
+    actor_rate: float = setting(3e-4, above=0)
+    """Adam's rate for the actor."""
     target_entropy: float = setting(-1.0)
     """For each dimension of a continuous action."""
     temperature: float = setting(0.1, above=0)
@@ -100,3 +102,12 @@ class SAC(SoftActorCritic):
 
     name = "sac"
     action_kinds = ("continuous", "discrete")
+
+
+class SACN(SoftActorCritic):
+    """SAC with many critics, whose minimum is low wherever they disagree."""
+
+    name = "sac-n"
+
+    critics: int = setting(10, low=1, static=True)
+    """Members of the critic ensemble. More are more pessimistic."""

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from chary import losses
-from chary.algorithms.actor_critic import ActorCritic, CriticState
+from chary.algorithms.value_based import CriticState, ValueBased
 from chary.core.method import setting
 from chary.core.procedure import Metrics, Step
 from chary.core.task import Batch, Task
@@ -30,7 +30,9 @@ class TD3State(NamedTuple):
     critics: CriticState
 
 
-class TD3(ActorCritic):
+class TD3(ValueBased):
+    actor_rate: float = setting(3e-4, above=0)
+    """Adam's rate for the actor."""
     noise: float = setting(0.2, low=0)
     """The spread of the noise that smooths the target."""
     noise_limit: float = setting(0.5, low=0)

@@ -35,6 +35,8 @@ def main(arguments: list[str] | None = None) -> int:
             importlib.import_module(f"chary.cli.{command}").main(rest)
         else:
             raise InputError(f"there is no command {command!r}; choose from {', '.join(COMMANDS)}")
+    except BrokenPipeError:
+        return 1
     except (CharyError, OSError) as error:
         print(f"chary: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError | OSError) else 1

@@ -22,6 +22,7 @@ ARRAY_FIELDS = (
     "terminated",
     "truncated",
     "has_successor",
+    "unpaired_rewards",
 )
 
 
@@ -44,6 +45,8 @@ class Dataset:
     """The last row of an episode that was cut off. Never set together with `terminated`."""
     has_successor: np.ndarray
     """False on an ending whose next state was not stored; `next_observations` repeats the state."""
+    unpaired_rewards: np.ndarray
+    """On a cut-off episode's last row, the reward of a following row that had no next state."""
     state_space: Space
     action_space: Space
     dropped: Mapping[str, int] = field(default_factory=dict)
@@ -117,8 +120,10 @@ class Dataset:
         )
         (actions,), action_space = arrays.encode([actions[rows]], action_names, action_kind)
 
-        has_successor = ~endings
-        if successors is not None:
+        has_successor, unpaired_rewards = ~endings, np.zeros(len(rows), np.float32)
+        if successors is None:
+            unpaired_rewards[cut_off] = rewards[rows[cut_off] + 1, 0]
+        else:
             # Stored successors also show the breaks that no flag marks, as in joined files.
             follows = np.append(_equal_rows(next_states[:-1], states[1:]), False)
             cut_off |= ~follows & ~endings
@@ -135,6 +140,7 @@ class Dataset:
             terminated=endings,
             truncated=cut_off,
             has_successor=has_successor,
+            unpaired_rewards=unpaired_rewards,
             state_space=state_space,
             action_space=action_space,
             dropped=dropped,
@@ -165,14 +171,15 @@ class Dataset:
 
     @cached_property
     def episode_returns(self) -> np.ndarray:
-        """The undiscounted sum of each episode's rewards, over the rows that were kept."""
-        return np.add.reduceat(self.rewards, self.episode_starts, dtype=float)
+        """The undiscounted sum of each episode's rewards."""
+        totals = np.add.reduceat(self.rewards, self.episode_starts, dtype=float)
+        return totals + self.unpaired_rewards[self.terminated | self.truncated]
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the transitions and their spaces, whatever file they came from."""
         digest = hashlib.sha256(repr((self.state_space, self.action_space)).encode())
-        for name in ARRAY_FIELDS:
+        for name in ARRAY_FIELDS[:-1]:  # Unpaired rewards are in no transition.
             digest.update(np.ascontiguousarray(getattr(self, name)).data)
         return digest.hexdigest()[:16]
 

@@ -28,6 +28,8 @@ def setting(
     It is `static` if it sets a shape, a loop's length or a code path. Other numbers are traced,
     so changing them compiles nothing anew.
     """
+    if isinstance(default, Settings):
+        return eqx.field(default_factory=lambda: default)
     return eqx.field(default=default, static=static, metadata={"bounds": (low, high, above)})
 
 
@@ -64,11 +66,15 @@ class Method(Settings):
     name: ClassVar[str]
     state_kinds: ClassVar[tuple[Kind, ...]] = ("continuous",)
     action_kinds: ClassVar[tuple[Kind, ...]] = ("continuous",)
-    presets: ClassVar[dict[str, dict[str, Any]]] = {}
-    """Published settings, by name."""
 
     discount: float = setting(0.99, low=0, high=1)
     """The guidance discount: what training uses, which may be below the one you are judged by."""
+    evaluation_discount: float | None = setting(None, low=0, high=1, static=True)
+    """The discount that the policy is judged by, if not the guidance discount."""
+
+    @property
+    def judged_discount(self) -> float:
+        return self.discount if self.evaluation_discount is None else self.evaluation_discount
 
     @classmethod
     def accepts(cls, data: Dataset) -> bool:

@@ -47,9 +47,9 @@ class Policy:
     def act(self, observations: Any) -> Any:
         """The action for one observation, or a row of actions for many.
 
-        A DataFrame is matched by column name.
+        A DataFrame, a Series or a mapping is matched by name.
         """
-        if hasattr(observations, "columns"):
+        if hasattr(observations, "keys"):
             observations = _select_columns(observations, self.state_space.names)
         if isinstance(self.state_space, Discrete):
             rows, single = _read_labels(observations, self.state_space)
@@ -64,10 +64,11 @@ class Policy:
         return actions[0] if single else actions
 
 
-def _select_columns(frame: Any, names: tuple[str, ...]) -> np.ndarray:
-    if missing := [name for name in names if name not in frame.columns]:
+def _select_columns(table: Any, names: tuple[str, ...]) -> np.ndarray:
+    keys = {str(key): key for key in table.keys()}  # noqa: SIM118  (a Series iterates over values)
+    if missing := [name for name in names if name not in keys]:
         raise InputError(f"the policy needs the columns {missing}, which the table lacks")
-    return np.asarray(frame[list(names)])
+    return np.array([table[keys[name]] for name in names], dtype=object).T
 
 
 def _read_numbers(observations: Any, space: Continuous) -> tuple[np.ndarray, bool]:

@@ -104,6 +104,8 @@ class Task(eqx.Module):
     reward_scaler: Scaler
     discrete: bool = eqx.field(static=True)
     can_end: bool = eqx.field(static=True)
+    always_ends: bool = eqx.field(static=True)
+    """No episode was cut off, except perhaps by the end of the log."""
     model: Dynamics | None = None
 
     @classmethod
@@ -143,6 +145,7 @@ class Task(eqx.Module):
             reward_scaler=reward_scaler,
             discrete=isinstance(space, Discrete),
             can_end=can_end,
+            always_ends=bool(data.terminated.any() and not data.truncated[:-1].any()),
         )
 
     def __len__(self) -> int:
@@ -167,6 +170,11 @@ class Task(eqx.Module):
     def horizon(self, discount: float | Array) -> Array:
         """The sum of all discounts to come; at discount 1, the longest episode's length."""
         return jnp.where(discount < 1, 1 / (1 - jnp.asarray(discount)), self.longest_episode)
+
+    def worst_return(self, floor: Array, discount: float | Array) -> Array:
+        """The floor for ever or, where episodes always end, for as long as the longest lasted."""
+        steps = self.horizon(discount)
+        return floor * (jnp.minimum(steps, self.longest_episode) if self.always_ends else steps)
 
 
 @jax.jit

@@ -12,7 +12,7 @@ from chary.core.dataset import ARRAY_FIELDS, Dataset
 from chary.core.errors import InputError
 from chary.core.spaces import Continuous, Space
 
-_PLAIN = ("rewards", "terminated", "truncated", "has_successor")
+_PLAIN = ("rewards", "terminated", "truncated", "has_successor", "unpaired_rewards")
 
 
 def take_episodes(data: Dataset, episodes: int | Sequence[int] | np.ndarray) -> Dataset:

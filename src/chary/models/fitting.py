@@ -87,7 +87,7 @@ class Ensemble(Procedure):
         squared_error = jnp.square(heads.outcome - scaler(outcome))
         loss = squared_error
         if heads.log_variance is not None:
-            # The mean learns from squared error alone, so it cannot pass a hard region off as noise.
+            # The mean learns from squared error alone, so no hard region passes for noise.
             surprise = jax.lax.stop_gradient(squared_error) * jnp.exp(-heads.log_variance)
             loss += 0.01 * (surprise + heads.log_variance)
         ending_loss = optax.sigmoid_binary_cross_entropy(heads.ending_logit, 1 - batch.discount)

@@ -1,5 +1,6 @@
 """The multilayer perceptron that every other network is made of."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal, Self
@@ -7,6 +8,7 @@ from typing import Literal, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 Activation = Literal["relu", "swish", "tanh"]
@@ -34,14 +36,18 @@ class MLP(eqx.Module):
     ) -> Self:
         """Draw weights and biases uniformly within ±1/√fan-in."""
         lead = () if members is None else (members,)
-        weights, biases = [], []
-        for depth, (inputs, outputs) in enumerate(pairwise(sizes)):
-            limit = inputs**-0.5 * (output_scale if depth == len(sizes) - 2 else 1)
-            shape = (*lead, inputs + 1, outputs)
-            layer = limit * jax.random.uniform(jax.random.fold_in(key, depth), shape, minval=-1)
-            weights.append(layer[..., :-1, :])
-            biases.append(layer[..., -1, :])
-        return cls(tuple(weights), tuple(biases), activation, layer_norm)
+        shapes = [(*lead, inputs + 1, outputs) for inputs, outputs in pairwise(sizes)]
+        # One draw for all layers, because each draw takes long to compile.
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        draws = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1), ends[:-1])
+        layers = [
+            draw.reshape(shape) / math.sqrt(inputs)
+            for draw, shape, inputs in zip(draws, shapes, sizes, strict=False)
+        ]
+        layers[-1] *= output_scale
+        weights = tuple(layer[..., :-1, :] for layer in layers)
+        biases = tuple(layer[..., -1, :] for layer in layers)
+        return cls(weights, biases, activation, layer_norm)
 
     def __call__(self, *inputs: Array) -> Array:
         """Apply the network to its inputs side by side. An ensemble adds a first axis."""
@@ -61,8 +67,14 @@ class MLP(eqx.Module):
     def forward(self, x: Array) -> Array:
         """One member on a matrix of rows."""
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
-            x = x @ weight + bias
             if self.layer_norm:
-                x = jax.nn.standardize(x, epsilon=1e-5)
+                # Centring the weights centres every row of the product, at less cost.
+                x = _unit_rows(x @ (weight - weight.mean(-1, keepdims=True)) + bias - bias.mean())
+            else:
+                x = x @ weight + bias
             x = _ACTIVATIONS[self.activation](x)
         return x @ self.weights[-1] + self.biases[-1]
+
+
+def _unit_rows(x: Array) -> Array:
+    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-5)

@@ -64,6 +64,7 @@ def as_log(mdp: MDP, pairs: np.ndarray, outcomes: np.ndarray, truncated: np.ndar
         terminated=mdp.ended[successors],
         truncated=truncated,
         has_successor=np.ones(len(pairs), bool),
+        unpaired_rewards=np.zeros(len(pairs), np.float32),
         state_space=Discrete(("state",), tuple(range(mdp.states))),
         action_space=Discrete(("action",), tuple(range(mdp.actions))),
     )

@@ -24,9 +24,7 @@ def begin(procedure: Procedure, task: Task, key: Array) -> Carry:
     state = procedure.init(task, jax.random.fold_in(key, _INIT))
     step = Step(task, key, jnp.int32(0), jnp.float32(0))
     _, metrics = jax.eval_shape(procedure.advance, state, step)
-    # Weakly typed leaves would change type in the first step, and compile the loop twice.
-    state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
-    return Carry(state, {name: jnp.float32(0) for name in metrics})
+    return _strongly_typed(Carry(state, dict.fromkeys(metrics, jnp.float32(0))))
 
 
 @jax.jit
@@ -56,4 +54,9 @@ def advance(
         bounds = jnp.maximum(first, start), jnp.minimum(first + length, stop)
         return jax.lax.fori_loop(*bounds, one_step, Carry(state, carry.totals))
 
-    return jax.lax.fori_loop(start // length, -(-stop // length), one_round, carry)
+    return _strongly_typed(jax.lax.fori_loop(start // length, -(-stop // length), one_round, carry))
+
+
+def _strongly_typed(carry: Carry) -> Carry:
+    """A leaf that changed between a weak and a strong type would compile the loop twice."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), carry)

@@ -32,22 +32,17 @@ def train(
     overwrite: bool = False,
     world_model: WorldModel | str | Path | None = None,
     known: Known | str | None = None,
-    evaluation_discount: float | None = None,
     allow_runaway_values: bool = False,
 ) -> Run:
     """Learn a policy from `data`, with the variant of `method` that fits its kind.
 
     `world_model` is one to reuse, or the run folder that holds it. `known` replaces its rewards
-    or endings. `evaluation_discount` is recorded with the run; it defaults to 0.99, or to the
-    guidance discount if that is higher. Exact solvers ignore `steps` and `seed`.
+    or endings. Exact solvers ignore `steps` and `seed`.
     """
     method = variant_for(method, data)
-    if evaluation_discount is None:
-        evaluation_discount = max(0.99, method.discount)
     for name, value, low, high in (
         ("steps", steps, 1, _MOST_STEPS),
         ("seed", seed, 0, 2**31 - 1),
-        ("evaluation_discount", evaluation_discount, 0, 1),
     ):
         if not low <= value <= high:
             raise InputError(f"{name} must be between {low} and {high:,}, not {value}")
@@ -62,7 +57,7 @@ def train(
         "settings": dataclasses.asdict(method),
         "steps": None if isinstance(method, Solver) else steps,
         "seed": seed,
-        "evaluation_discount": evaluation_discount,
+        "evaluation_discount": method.judged_discount,
         "reused_model": model and model.fingerprint,
         "known": [part for part, function in vars(known).items() if function],
         "data": data.describe(),

@@ -15,7 +15,7 @@ from chary.training.driver import drive, start
 
 
 def fit_model(data: Dataset, ensemble: Ensemble | None = None, *, seed: int = 0) -> WorldModel:
-    """Fit a world model that any number of runs can share, through `train(..., world_model=...)`."""
+    """Fit a world model for several runs to share, through `train(..., world_model=...)`."""
     return _fit(data, ensemble or Ensemble(), seed, checkpoint=None)
 
 

@@ -23,15 +23,13 @@ class CriticState(NamedTuple):
         return self.online.net
 
 
-class ActorCritic(Learner):
+class ValueBased(Learner):
     """A learner whose state has a `critics` field and, unless it overrides `actor`, an `actor`."""
 
     critics: int = setting(2, low=1, static=True)
     """Members of the critic ensemble."""
     layer_norm: bool = setting(True, static=True)
     """Normalise the critics' hidden layers, which bounds their values far from the data."""
-    actor_rate: float = setting(3e-4, above=0)
-    """Adam's rate for the actor."""
     target_rate: float = setting(0.005, above=0, high=1)
     """How far target networks move in each update."""
 
@@ -46,13 +44,14 @@ class ActorCritic(Learner):
         next_value: Array,
         penalty: Callable[[Critics, Array], Array | float] = lambda critics, values: 0.0,
         move_target: Array | bool = True,
+        error: Callable[[Array, Array], Array] = losses.squared_error,
     ) -> tuple[CriticState, Metrics]:
         """Regress on r + γ·`next_value`. `penalty` sees the critics and their batch values."""
         target = losses.td_target(batch.reward, batch.discount, next_value)
 
         def loss(net: Critics) -> tuple[Array, Metrics]:
             values = net(batch.observation, batch.action)
-            total = losses.squared_error(values, target) + penalty(net, values)
+            total = error(values, target) + penalty(net, values)
             return total, {"critic_loss": total, "value": values.mean()}
 
         online, metrics = critics.online.descend(loss, self.learning_rate)

@@ -1,0 +1,24 @@
+"""COMBO (Yu et al., 2021): CQL's penalty pushes values down at real and imagined states alike,
+and up only on real pairs."""
+
+from chary.algorithms.cql import CQL, Conservatism
+from chary.algorithms.model_based import ShortRollouts
+from chary.core.method import setting
+from chary.core.task import Task
+from chary.models.pessimism import Rule
+
+
+class COMBO(Conservatism, ShortRollouts):
+    """CQL on the log mixed with short roll-outs, whose rewards are left alone."""
+
+    name = "combo"
+
+    real_share: float = setting(0.5, above=0, high=1)
+    """The share of each batch that comes from the log."""
+
+    @property
+    def agent(self) -> CQL:
+        return self.share_with(CQL, warm_up=0.0)
+
+    def rules(self, task: Task) -> list[Rule]:
+        return []

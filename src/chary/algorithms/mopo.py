@@ -1,0 +1,29 @@
+"""MOPO (Yu et al., 2020): imagined rewards become r − λ·max_i ‖σ_i(s, a)‖."""
+
+import jax.numpy as jnp
+
+from chary.algorithms.model_based import ShortRollouts
+from chary.core.errors import InputError
+from chary.core.method import setting
+from chary.core.task import Task
+from chary.models.pessimism import NoisePenalty, Rule
+
+
+class MOPO(ShortRollouts):
+    """Charge each imagined step for the noise that the model expects of it."""
+
+    name = "mopo"
+
+    penalty: float = setting(2.5, low=0)
+    """λ. With raw rewards σ is in the log's units, and otherwise in scaled ones."""
+    entropy_in_target: bool = setting(True, static=True)
+    """Count the entropy of future actions as part of a state's value."""
+
+    def __check_init__(self) -> None:
+        if not self.model.gaussian:
+            raise InputError("mopo penalises predicted noise, so its model must be gaussian")
+
+    def rules(self, task: Task) -> list[Rule]:
+        spread = task.observation_scaler.spread
+        state_units = spread if self.reward_scaling == "raw" else jnp.ones_like(spread)
+        return [NoisePenalty(self.penalty, jnp.append(state_units, task.reward_scaler.gain))]

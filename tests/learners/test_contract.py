@@ -1,0 +1,83 @@
+"""What every neural learner promises. Each is compiled once, in one test, to keep this quick."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from problems import BEST_VALVE, LABELS, LOGGED_VALVE, START, switch_log, tiny, train, valve_log
+
+import chary
+from chary.algorithms import LEARNERS
+from chary.algorithms.model_based import Imagining
+from chary.training import driver, loop
+
+STEPS = 1501
+ROWS = START + np.random.default_rng(0).normal(size=(7, 3)) * [[[1, 30, 0]], [[1e4, 1e4, 1e4]]]
+ROWS = ROWS.reshape(-1, 3)
+
+ACT_IN_NEW_PROCESS = """
+import json, sys, chary
+print(json.dumps(chary.load_policy(sys.argv[1]).act(json.loads(sys.argv[2])).tolist()))
+"""
+
+
+def interrupt_after(step, monkeypatch):
+    check = driver._check_sound
+
+    def check_then_interrupt(position, limit):
+        if position.done > step:
+            raise KeyboardInterrupt
+        check(position, limit)
+
+    monkeypatch.setattr(driver, "_check_sound", check_then_interrupt)
+    # Pause in the middle of a round, and between two rows of metrics.
+    monkeypatch.setattr(driver, "_SECONDS_A_CALL", 0.01)
+
+
+@pytest.mark.parametrize(
+    ("kind", "actions"),
+    [(kind, actions) for kind in LEARNERS for actions in kind.action_kinds],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_contract(kind, actions, tmp_path, monkeypatch):
+    log, learner = valve_log() if actions == "continuous" else switch_log(), tiny(kind)
+    run = train(learner, log, steps=STEPS)
+    compilations = loop.advance._cache_size()
+    chosen = run.policy.act(ROWS)
+
+    assert run.summary["steps"] == run.metrics[-1]["step"] == STEPS
+    if actions == "continuous":
+        valve = run.policy.act(START)[0]
+        assert valve == pytest.approx(LOGGED_VALVE if kind is chary.BC else BEST_VALVE, abs=7)
+        assert ((chosen[:, 0] >= 0) & (chosen[:, 0] <= 100)).all()
+        assert (chosen[:, 1] == 3).all()
+    else:
+        assert run.policy.act(START) == ("idle" if kind is chary.BC else "run")
+        assert set(chosen) <= set(LABELS)
+    np.testing.assert_array_equal(run.policy.act(ROWS - [0, 0, 0.01]), chosen)
+
+    if isinstance(learner, Imagining):
+        assert (run.summary["rewards"], run.summary["endings"]) == ("learned", "learned")
+        assert run.metrics[-1]["rollout_length"] == pytest.approx(1.5, abs=0.1)
+
+    # The same seed gives the same result, even across an interruption.
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_after(700, patch)
+        train(learner, log, steps=STEPS, out=tmp_path)
+    resumed = train(learner, log, steps=STEPS, out=tmp_path, resume=True)
+    np.testing.assert_array_equal(resumed.policy.act(ROWS), chosen)
+    assert resumed.metrics == run.metrics
+
+    # Another seed, length, discount and rate need no new compilation.
+    other = dataclasses.replace(learner, discount=0.5, learning_rate=1e-3)
+    assert train(other, log, steps=5, seed=1).metrics != train(other, log, steps=5).metrics
+    with pytest.raises(chary.DivergenceError, match="no longer finite"):
+        train(dataclasses.replace(learner, learning_rate=1e38), log, steps=50)
+    assert loop.advance._cache_size() == compilations
+
+    command = [sys.executable, "-c", ACT_IN_NEW_PROCESS, tmp_path, json.dumps(ROWS.tolist())]
+    printed = subprocess.run(command, capture_output=True, check=True).stdout
+    np.testing.assert_array_equal(json.loads(printed), chosen)

@@ -1,0 +1,147 @@
+"""Problems with known answers that trip learners in other ways than the contract's."""
+
+import dataclasses
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from problems import BEST_VALVE, START, tiny, train, valve_log
+
+import chary
+from chary.algorithms import PRESETS, preset
+from chary.core.task import Task
+from chary.training import loop
+from chary.training.learning import build_task
+
+
+@cache
+def time_limited_log():
+    """Reward 1 at every step, and a time limit every 5 steps."""
+    random = np.random.default_rng(0)
+    return chary.Dataset.from_arrays(
+        *random.uniform(size=(2, 1000)), np.ones(1000), truncated=np.arange(1000) % 5 == 4
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "scaling"), [(chary.TD3BC, "raw"), (chary.TD3BC, "standard"), (chary.EVL, "raw")]
+)
+def test_a_time_limit_is_not_an_ending(kind, scaling):
+    learner = tiny(kind, discount=0.9, reward_scaling=scaling, target_rate=0.2)
+    run = train(learner, time_limited_log(), steps=1500)
+    np.testing.assert_allclose(run.value([[0.2], [0.8]]), 10, atol=0.5)
+
+
+@cache
+def one_step_log():
+    """Only actions below 0 were tried, and the higher the better."""
+    actions = np.random.default_rng(0).uniform(-1, 0, 2000)
+    return chary.Dataset.from_arrays(
+        np.zeros(2000), actions, -np.abs(actions + 0.3), np.ones(2000), limits=(-1, 1)
+    )
+
+
+def test_a_log_of_one_step_episodes_trains():
+    run = train(tiny(chary.LPMDP), one_step_log(), steps=1000)
+    assert run.policy.act([0.0])[0] == pytest.approx(-0.3, abs=0.1)
+
+
+def unseen_value(learner, task, action):
+    key = jax.random.key(0)
+    state = loop.advance(learner, task, key, loop.begin(learner, task, key), 0, 400, 400).state
+    critics = getattr(state, "critics", state).net
+    return critics.lowest(jnp.zeros((1, 1)), jnp.array([action]))[0]
+
+
+def test_cql_values_unseen_actions_lower_as_its_weight_rises():
+    task = Task.from_dataset(one_step_log())
+    values = [unseen_value(tiny(chary.CQL, conservatism=w), task, [0.5]) for w in (0.0, 0.1, 3.0)]
+    assert values[0] > values[1] > values[2]
+
+
+def test_discrete_cql_values_rare_actions_lower_as_its_weight_rises():
+    rare = (np.arange(500) % 50 == 0).astype(int)
+    data = chary.Dataset.from_arrays(np.zeros(500), rare, np.ones(500), np.ones(500))
+    learners = [tiny(chary.DiscreteCQL, conservatism=w) for w in (0.0, 0.1, 3.0)]
+    values = [unseen_value(learner, Task.from_dataset(data), [0.0, 1.0]) for learner in learners]
+    assert values[0] > values[1] > values[2]
+
+
+@pytest.mark.parametrize("scale", [-1e4, -1e-3, 1e-3, 1e4])
+@pytest.mark.parametrize("ending", ["never", "always", "sometimes"])
+def test_halting_is_worse_than_any_logged_path(scale, ending):
+    rows = np.arange(600)
+    ends = {"never": rows < 0, "always": rows % 30 == 29, "sometimes": rows % 90 == 29}[ending]
+    rewards = scale * np.random.default_rng(0).uniform(0.99, 1, 600)
+    data = chary.Dataset.from_arrays(rows * 1.0, rows * 1.0, rewards, ends, rows % 30 == 29)
+    task, learner = Task.from_dataset(data), chary.LPMDP()
+    halting = task.worst_return(learner.floor(task), learner.discount)
+    steps = {"never": 100, "always": 30, "sometimes": 100}[ending]
+    assert halting < min(0, steps * task.log.reward.min())
+
+
+@cache
+def costly_log():
+    """Every step costs, and the log never tried an action above 0, nor met an ending there."""
+    random = np.random.default_rng(0)
+    actions = random.uniform(-1, 0, 4000)
+    states = np.append(0, np.sin(6 * actions[:-1]))
+    return chary.Dataset.from_arrays(
+        states, actions, -100 * (2 + actions**2), random.uniform(size=4000) < 0.01, limits=(-1, 1)
+    )
+
+
+@pytest.mark.parametrize("kind", [chary.LPMDP, chary.MOReL])
+def test_with_only_costs_leaving_the_data_never_pays(kind):
+    run = train(tiny(kind, penalty=0.0, discount=0.9), costly_log(), steps=2000)
+    assert run.policy.act([[-0.9], [0.0], [0.9]]).max() < 0.1
+    assert run.metrics[-1]["halted"] < 0.05
+
+
+def test_a_result_says_when_a_true_function_was_used(tmp_path):
+    known = chary.Known(reward=lambda state, action, after: -40 * jnp.abs(action[0] - 40))
+    learner = tiny(chary.MOPO, real_share=0.0, penalty=0.0)
+    run = train(learner, valve_log(), steps=1500, known=known, out=tmp_path)
+    assert run.policy.act(START)[0] == pytest.approx(40, abs=7)
+    assert (run.summary["rewards"], run.summary["endings"]) == ("known", "learned")
+    assert chary.read_manifest(tmp_path)["known"] == ["reward"]
+
+
+@pytest.mark.parametrize("kind", [chary.TD3BC, chary.LPMDP])
+def test_the_local_discount_joins_other_learners(kind):
+    run = train(tiny(kind, local_discount=0.05), valve_log(), steps=1500)
+    assert run.policy.act(START)[0] == pytest.approx(BEST_VALVE, abs=7)
+
+
+def test_the_local_discount_of_a_logged_step_follows_the_policys_next_action():
+    learner, log = tiny(chary.TD3BC, local_discount=0.3, discount=0.9), costly_log()
+    model = train(learner, log, steps=1).world_model
+    task, rows = build_task(learner, log, model, chary.Known()), jnp.arange(50)
+    state = loop.begin(learner, task, jax.random.key(0)).state
+    plain, local = task.log.take(rows), learner.logged(state, rows, task)
+
+    after = plain.next_observation
+    disagreement = model.predict(after, state.actor.net(after)).disagreement
+    share = np.minimum(0.3 * disagreement / model.logged_disagreement(0.999), 1)
+    worst = min(0, learner.value(state, plain.observation, task).min())
+    np.testing.assert_allclose(local.discount, 0.9 * plain.discount * (1 - share), atol=1e-6)
+    np.testing.assert_allclose(
+        local.reward, plain.reward + 0.9 * plain.discount * share * worst, atol=1e-5
+    )
+
+
+def test_every_preset_builds_a_learner_of_its_name():
+    for algorithm, presets in PRESETS.items():
+        assert {preset(algorithm, name).name for name in presets} == {algorithm}
+
+
+def test_the_first_papers_tables_are_presets():
+    hopper, cheetah = preset("lp-mdp", "hopper-medium"), preset("lp-mdp", "halfcheetah-random")
+    assert (hopper.threshold, hopper.quantile, hopper.penalty, hopper.horizon) == (1.5, 1, 0, 700)
+    assert (cheetah.model.members, cheetah.model.learning_rate) == (10, 5e-4)
+    assert (cheetah.halting_value, cheetah.model.hidden) == (-500, (1024,) * 4)
+    assert preset("morel", "walker2d-random", discount=0.9) == dataclasses.replace(
+        preset("morel", "walker2d-random"), discount=0.9
+    )
