@@ -89,6 +89,6 @@ def test_fitting_stops_once_held_out_loss_stalls_and_keeps_the_elites():
     begun = start(ensemble, task, key, None)
     end = drive(ensemble, task, key, begun, 50_000, label="model", checkpoint=None)
     assert end.done <= 3000
-    model = ensemble.finish(end.state, task, data.action_space)
-    best = np.argsort(end.state.best_loss)[:2]
-    np.testing.assert_array_equal(model.mlp.weights[0], end.state.best.weights[0][best])
+    ranked = end.state._replace(best_loss=jnp.array([3e-9, 1e-9, 2e-9]))
+    model = ensemble.finish(ranked, task, data.action_space)
+    np.testing.assert_array_equal(model.mlp.weights[0], end.state.best.weights[0][1:])

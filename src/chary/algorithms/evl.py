@@ -52,11 +52,9 @@ class EVL(Learner):
         task = step.task
         rows = jnp.minimum(batch.row + jnp.arange(self.planning_steps)[:, None], len(task) - 1)
         ahead = self.logged(state, rows.ravel(), task)
+        ahead = jax.tree.map(lambda column: column.reshape(*rows.shape, *column.shape[1:]), ahead)
         next_values = state.target(ahead.next_observation)[..., 0].min(0)
-        returns = losses.planned_return(
-            *(x.reshape(rows.shape) for x in (ahead.reward, ahead.discount, next_values)),
-            task.last[rows],
-        )
+        returns = losses.planned_return(ahead.reward, ahead.discount, next_values, task.last[rows])
 
         def value_loss(mlp: MLP) -> tuple[Array, Array]:
             values = mlp(batch.observation)[..., 0]

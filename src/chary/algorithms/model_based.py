@@ -89,6 +89,8 @@ class ModelBasedState(NamedTuple):
 class ModelBased(Imagining):
     """SAC in the pessimistic MDP. A learner of this family is its `rules`."""
 
+    discount: float = setting(0.996, low=0, high=1)
+    """The guidance discount. At 0.99 a policy will take a gain now for a fall 150 steps later."""
     rollout_every: int = setting(32, low=1, static=True)
     """Updates between two steps of the roll-outs."""
     buffer_size: int = setting(500_000, low=1, static=True)
@@ -97,7 +99,7 @@ class ModelBased(Imagining):
     """The share of each batch that comes from the log."""
     actor_rate: float = setting(3e-4, above=0)
     """Adam's rate for the actor."""
-    target_entropy: float = setting(-0.5)
+    target_entropy: float = setting(-1 / 3)
     """For each dimension of a continuous action."""
     entropy_in_target: bool = setting(False, static=True)
     """Count the entropy of future actions as part of a state's value."""
@@ -160,6 +162,8 @@ class ModelBased(Imagining):
 class ShortRollouts(ModelBased):
     """The defaults of MOPO's family: a few steps in a Gaussian model, and few real rows."""
 
+    discount: float = setting(0.99, low=0, high=1)
+    """The guidance discount: what training uses, which may be below the one you are judged by."""
     model: Ensemble = setting(Ensemble(gaussian=True))
     """The world model."""
     horizon: int = setting(5, low=1)

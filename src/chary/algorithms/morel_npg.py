@@ -5,7 +5,7 @@ generalised advantages. The updates in between fit the baseline and, at first, c
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -79,7 +79,7 @@ class MOReLNPG(Threshold, Imagining):
     def refresh(self, state: NPGState, step: Step) -> NPGState:
         actor, task = state.actor.net, step.task
 
-        def walk(rollouts: Rollouts, key: Array) -> tuple[Rollouts, tuple[Batch, Array]]:
+        def walk(rollouts: Rollouts, key: Array) -> tuple[Rollouts, Any]:
             noise_key, roll_key = jax.random.split(key)
             mean = actor(rollouts.observation)
             action = mean + actor.spread * jax.random.normal(noise_key, mean.shape)

@@ -39,6 +39,7 @@ def _lookahead(task: str, split: str, threshold: float) -> Preset:
     )
     return _SAC | {
         "model": model,
+        "discount": 0.99,
         "threshold": threshold,
         "quantile": 1.0,
         "penalty": 0.0,

@@ -9,6 +9,7 @@ particle, the step is bridged:
 Otherwise it halts: Q = r + γ·floor/(1 − γ).
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -30,7 +31,8 @@ class Search(NamedTuple):
     worst_ended: Array
 
 
-class Lookahead(NamedTuple):
+@dataclass
+class Lookahead:
     steps: int
     threshold: Array | float
 

@@ -1,6 +1,7 @@
 """Pessimism rules. Each rewrites an imagined transition's reward, discount or next state."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -55,7 +56,8 @@ def lowest_value(values: Array, can_end: bool) -> Array:
     return values.min(initial=0 if can_end else jnp.inf)
 
 
-class DisagreementPenalty(NamedTuple):
+@dataclass
+class DisagreementPenalty:
     """r − weight·d/d₉₉.₉, but never below the floor, so that halting stays the worst fate."""
 
     weight: Array | float
@@ -66,7 +68,8 @@ class DisagreementPenalty(NamedTuple):
         return imagined._replace(batch=imagined.batch._replace(reward=reward))
 
 
-class NoisePenalty(NamedTuple):
+@dataclass
+class NoisePenalty:
     """MOPO: r − weight·max_i ‖σ_i‖, with each entry of σ first multiplied by its `units`."""
 
     weight: Array | float
@@ -78,7 +81,8 @@ class NoisePenalty(NamedTuple):
         return imagined._replace(batch=imagined.batch._replace(reward=reward))
 
 
-class LocalDiscountRule(NamedTuple):
+@dataclass
+class LocalDiscountRule:
     """Send the share ε = weight·d/d₉₉.₉ of each certain step's future to the worst state."""
 
     weight: Array | float

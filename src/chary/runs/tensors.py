@@ -96,7 +96,9 @@ def _build(description: Any, arrays: dict[str, np.ndarray]) -> Any:
         case {"part": name, **fields}:
             if name not in _parts():
                 raise InputError(f"the file holds a {name}; import the module that defines it")
-            return _parts()[name](**{key: _build(item, arrays) for key, item in fields.items()})
+            return _parts()[name](
+                **{str(key): _build(item, arrays) for key, item in fields.items()}
+            )
     return description
 
 

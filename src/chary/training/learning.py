@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from chary.algorithms.learner import Learner
@@ -63,7 +64,7 @@ def learn(
         save_part(folder.path / POLICY, policy(position))
         publish(position.rows())
 
-    key, checkpoint = jax.random.key(seed), folder and folder.path / RESUME
+    key, checkpoint = jax.random.key(seed), None if folder is None else folder.path / RESUME
     horizon = float(task.horizon(learner.discount))
     largest_value = max(np.abs(task.reward_range).max(), 1) * horizon
     position = start(learner, task, key, checkpoint)
@@ -91,7 +92,7 @@ def learn(
                 raise
 
     def value(observations: Any) -> np.ndarray:
-        rows = task.observation_scaler(np.atleast_2d(np.float32(observations)))
+        rows = task.observation_scaler(jnp.array(observations, jnp.float32, ndmin=2))
         scaled = jax.jit(type(learner).value)(learner, position.state, rows, task)
         return np.asarray(scaled * task.reward_scaler.spread + task.reward_scaler.shift * horizon)
 
