@@ -51,3 +51,4 @@ from .simulation import evaluate_in_env as evaluate_in_env
 from .training import Run as Run
 from .training import fit_model as fit_model
 from .training import train as train
+from .training.online import collect_online as collect_online

@@ -49,9 +49,8 @@ def test_the_data_picks_the_variant(run):
         ("pevi valve.hdf5", "pevi does not take continuous states"),
         ("iql valve.hdf5 --discount 1.5", "discount must be at most 1"),
         ("iql valve.hdf5 --discount nan", "discount must be finite"),
-        ("lp-mdp valve.hdf5 --model.members 1", "members must be at least 2"),
         ("lp-mdp valve.hdf5 --lookahead 30", "lookahead 30"),
-        ("iql valve.hdf5 --steps 0", "steps must be between"),
+        ("iql valve.hdf5 --steps 0", "steps must be a whole number"),
         ("iql valve.hdf5 --preset hopper", "no preset 'hopper'; it has published"),
         ("bc valve.hdf5 --out valve.hdf5", "is a file"),
         ("bc valve.hdf5 --local-discount 0.1", "learns no values"),
@@ -62,6 +61,15 @@ def test_bad_input_gets_one_line(arguments, cause, capsys):
     printed = capsys.readouterr()
     assert not printed.out
     assert cause in printed.err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"), [("--model.members 1", "at least 2"), ("--lookahed 1", "--lookahead")]
+)
+def test_a_bad_flag_is_named(flags, cause, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["train", "lp-mdp", "valve.hdf5", *flags.split()])
+    assert cause in capsys.readouterr().err
 
 
 def test_ctrl_c_saves_the_run_and_says_how_to_go_on(run, monkeypatch, capsys):

@@ -56,8 +56,9 @@ def unseen_value(learner, task, action):
 
 
 def test_cql_values_unseen_actions_lower_as_its_weight_rises():
+    """Beyond these weights the action has no share of the soft maximum left to lose."""
     task = Task.from_dataset(one_step_log())
-    values = [unseen_value(tiny(chary.CQL, conservatism=w), task, [0.5]) for w in (0.0, 0.1, 3.0)]
+    values = [unseen_value(tiny(chary.CQL, conservatism=w), task, [0.5]) for w in (0.0, 1e-3, 0.1)]
     assert values[0] > values[1] > values[2]
 
 

@@ -51,3 +51,10 @@ def test_labels_go_in_and_come_out_through_a_saved_table(tmp_path):
         policy.act([("empty", 1)])
     with pytest.raises(InputError, match="has no setting hidden"):
         chary.train(chary.LPMDP(hidden=(8,)), data)
+
+
+@pytest.mark.parametrize("count", [0, 3, 1024, 2500])
+def test_any_number_of_rows(policy, count):
+    rows = START + np.arange(count)[:, None] % 2
+    expected = policy.act([START, START + 1])[np.arange(count) % 2]
+    np.testing.assert_allclose(policy.act(rows), expected, rtol=1e-5)

@@ -143,7 +143,7 @@ def test_a_run_killed_again_and_again_equals_an_unbroken_one(tmp_path, pytestcon
 def test_runaway_values_stop_a_run_and_its_last_sound_checkpoint_stays(tmp_path, monkeypatch):
     """Adam's steps are bounded, so with an absurd entropy bonus the values climb steadily."""
     monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
-    learner = tiny(chary.SAC, temperature=1e7, discount=0.1, learning_rate=0.03)
+    learner = tiny(chary.SAC, temperature=1e7, discount=0.1, learning_rate=0.2)
     with pytest.raises(chary.DivergenceError, match="a hundred times"):
         train(learner, valve_log(), steps=3000, out=tmp_path)
     assert chary.read_manifest(tmp_path)["status"] == "diverged"
@@ -177,3 +177,26 @@ def test_the_policy_file_stands_alone(folder, tmp_path):
     expected = chary.load_policy(folder).act(START)
     moved = (folder / "policy.safetensors").rename(tmp_path / "controller")
     np.testing.assert_array_equal(chary.load_policy(moved).act(START), expected)
+
+
+def test_a_finished_run_needs_no_resume_state(folder):
+    (folder / "resume.safetensors").unlink()
+    run = train(BC, valve_log(), steps=1200, out=folder, resume=True)
+    again = train(BC, valve_log(), steps=1200)
+    assert run.metrics == again.metrics
+    np.testing.assert_array_equal(run.policy.act(START), again.policy.act(START))
+
+
+def test_a_refusal_does_not_block_the_corrected_command(tmp_path):
+    endless = chary.Dataset.from_arrays([0, 1] * 50, [0] * 100, np.ones(100))
+    with pytest.raises(InputError):
+        chary.train(chary.ValueIteration(discount=1), endless, out=tmp_path)
+    run = chary.train(chary.ValueIteration(discount=0.5), endless, out=tmp_path)
+    assert run.summary["value_estimate"] == pytest.approx(2)
+
+
+def test_settings_may_be_lists_and_numpy_numbers(tmp_path):
+    learner = tiny(chary.BC, hidden=[np.int64(32), 32], discount=np.float32(0.5))
+    train(learner, valve_log(), steps=1e1, seed=np.int64(3), out=tmp_path)
+    manifest = chary.read_manifest(tmp_path)
+    assert (manifest["steps"], manifest["seed"], manifest["settings"]["discount"]) == (10, 3, 0.5)

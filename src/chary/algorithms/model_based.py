@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from chary.algorithms.learner import Learner
-from chary.algorithms.sac import SAC, SoftActorCritic, SoftState
+from chary.algorithms.sac import SAC, SoftActorCritic, SoftSettings, SoftState
+from chary.algorithms.value_based import CriticSettings
 from chary.core.buffer import Buffer
 from chary.core.method import setting
 from chary.core.policy import Actor
@@ -86,7 +87,7 @@ class ModelBasedState(NamedTuple):
     buffer: Buffer
 
 
-class ModelBased(Imagining):
+class ModelBased(SoftSettings, CriticSettings, Imagining):
     """SAC in the pessimistic MDP. A learner of this family is its `rules`."""
 
     discount: float = setting(0.996, low=0, high=1)
@@ -97,14 +98,10 @@ class ModelBased(Imagining):
     """Imagined transitions to keep."""
     real_share: float = setting(0.5, low=0, high=1)
     """The share of each batch that comes from the log."""
-    actor_rate: float = setting(3e-4, above=0)
-    """Adam's rate for the actor."""
     target_entropy: float = setting(-1 / 3)
     """For each dimension of a continuous action."""
     entropy_in_target: bool = setting(False, static=True)
     """Count the entropy of future actions as part of a state's value."""
-    layer_norm: bool = setting(True, static=True)
-    """Normalise the critics' hidden layers, which bounds their values far from the data."""
     averaging: float = setting(0.1, low=0)
     """The policy kept is the actor's weights averaged over about this last share of the run."""
 

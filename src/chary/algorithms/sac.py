@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from chary.algorithms.value_based import CriticState, ValueBased
-from chary.core.method import setting
+from chary.core.method import Settings, setting
 from chary.core.procedure import Metrics, Step
 from chary.core.task import Batch, Task
 from chary.nets.actors import CategoricalActor, SquashedActor
@@ -32,9 +32,7 @@ class SoftState(NamedTuple):
     log_temperature: Trainable[Array]
 
 
-class SoftActorCritic(ValueBased):
-    """SAC's update, to which a learner may add a penalty on the critics."""
-
+class SoftSettings(Settings):
     actor_rate: float = setting(3e-4, above=0)
     """Adam's rate for the actor."""
     target_entropy: float = setting(-1.0)
@@ -43,6 +41,10 @@ class SoftActorCritic(ValueBased):
     """α at the start."""
     entropy_in_target: bool = setting(True, static=True)
     """Count the entropy of future actions as part of a state's value."""
+
+
+class SoftActorCritic(SoftSettings, ValueBased):
+    """SAC's update, to which a learner may add a penalty on the critics."""
 
     def init(self, task: Task, key: Array) -> SoftState:
         actor_key, critic_key = jax.random.split(key)

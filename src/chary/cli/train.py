@@ -58,7 +58,7 @@ def main(arguments: list[str]) -> None:
 
     data = options.reading.load(options.data)
     kind = kind_for(options.algorithm, data)
-    _, method = _parse(kind, arguments, default=(options, build(kind, settings)))
+    _, method = _parse(kind, arguments, default=(tyro.MISSING_NONPROP, build(kind, settings)))
     out = options.out or Path("runs", f"{Path(options.data).stem}-{kind.name}-{options.seed}")
     console.print(f"Training {kind.name} in {out} on {data}")
     try:

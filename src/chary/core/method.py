@@ -6,6 +6,7 @@ import math
 from typing import Any, ClassVar, TypeVar
 
 import equinox as eqx
+import numpy as np
 
 from chary.core.dataset import Dataset
 from chary.core.errors import InputError
@@ -30,7 +31,15 @@ def setting(
     """
     if isinstance(default, Settings):
         return eqx.field(default_factory=lambda: default)
-    return eqx.field(default=default, static=static, metadata={"bounds": (low, high, above)})
+    bounds = {"bounds": (low, high, above)}
+    return eqx.field(default=default, static=static, converter=_plain, metadata=bounds)
+
+
+def _plain(value: Any) -> Any:
+    """Lists and NumPy's numbers, as values that can be hashed and written as JSON."""
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value
 
 
 class Settings(eqx.Module):

@@ -12,6 +12,8 @@ from jax import Array
 from chary.core.errors import InputError
 from chary.core.spaces import Continuous, Discrete, Space
 
+_LARGEST_BLOCK = 1024
+
 
 class Actor(eqx.Module):
     """A deterministic choice of action for each row of observations.
@@ -34,8 +36,15 @@ class Lookup(Actor):
 
 
 @jax.jit
-def _decide(actor: Actor, observation: Array) -> Array:
+def _apply(actor: Actor, observation: Array) -> Array:
     return actor(observation)
+
+
+def _decide(actor: Actor, rows: np.ndarray) -> np.ndarray:
+    """Rows go in blocks whose size is a power of two, which bounds memory and compilations."""
+    size = min(1 << (len(rows) - 1).bit_length(), _LARGEST_BLOCK)
+    blocks = np.resize(rows, (max(1, -(-len(rows) // size)), size, *rows.shape[1:]))
+    return np.concatenate([_apply(actor, block) for block in blocks])[: len(rows)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +65,7 @@ class Policy:
         else:
             rows, single = _read_numbers(observations, self.state_space)
 
-        choices = np.asarray(_decide(self.actor, rows))
+        choices = _decide(self.actor, rows)
         if isinstance(self.action_space, Discrete):
             actions = self.action_space.from_positions(choices)
         else:

@@ -33,7 +33,7 @@ class Batch(NamedTuple):
     def real(self) -> Array:
         return self.row >= 0
 
-    def take(self, rows: Array) -> "Batch":
+    def take(self, rows: Array | slice) -> "Batch":
         return jax.tree.map(lambda column: column[rows], self)
 
 

@@ -52,10 +52,19 @@ class RunFolder:
                 self._start(plan, overwrite)
             for leftover in self.path.glob(".*.partial"):
                 leftover.unlink()
-            yield
+            try:
+                yield
+            except InputError:
+                # A refusal that left nothing to keep should not block the corrected command.
+                if self._files() == [self.path / MANIFEST]:
+                    (self.path / MANIFEST).unlink()
+                raise
+
+    def _files(self) -> list[Path]:
+        return [file for pattern in _FILES for file in self.path.glob(pattern)]
 
     def _start(self, plan: dict[str, Any], overwrite: bool) -> None:
-        present = [file for pattern in _FILES for file in self.path.glob(pattern)]
+        present = self._files()
         if present and not overwrite:
             raise InputError(
                 f"{self.path} already holds a run ({present[-1].name}); continue it with --resume, "

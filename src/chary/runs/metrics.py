@@ -13,6 +13,11 @@ from chary.runs.folder import METRICS
 Row = dict[str, float]
 
 
+def read_metrics(folder: Path) -> list[Row]:
+    with (folder / METRICS).open(newline="") as file:
+        return [{name: float(text) for name, text in row.items()} for row in csv.DictReader(file)]
+
+
 @contextmanager
 def metrics_writer(folder: Path, done: int) -> Iterator[Callable[[list[Row]], None]]:
     """Yield a function that publishes all rows so far, for a run that goes on from step `done`."""

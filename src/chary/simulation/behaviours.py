@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from chary.core.errors import InputError
+from chary.core.files import atomic
 from chary.data.gym_spaces import column_names
 from chary.data.loading import reading
 from chary.simulation.controller import check_match, decide
@@ -51,6 +52,8 @@ class GaussianNetwork:
     log_std: Layer
     activation: str
     squashed: bool
+    space: Any
+    """The actions' `Box`. The network's ±1 stand for its limits."""
 
     def __call__(self, state: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         features = state.astype(np.float32)
@@ -58,7 +61,22 @@ class GaussianNetwork:
             features = _ACTIVATIONS[self.activation](weight @ features + bias)
         mean, log_std = (weight @ features + bias for weight, bias in (self.mean, self.log_std))
         action = mean + np.exp(log_std.clip(-20, 2)) * generator.standard_normal(len(mean))
-        return np.tanh(action) if self.squashed else action.clip(-1, 1)
+        unit = np.tanh(action) if self.squashed else action.clip(-1, 1)
+        low, high = self.space.low.ravel(), self.space.high.ravel()
+        return (high + low) / 2 + unit * (high - low) / 2
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the `.npz` that `collect` takes as a policy."""
+        layers = {f"fc{depth}": layer for depth, layer in enumerate(self.hidden)}
+        layers |= {"last_fc": self.mean, "last_fc_log_std": self.log_std}
+        entries: dict[str, Any] = {
+            "nonlinearity": self.activation,
+            "output_distribution": "tanh_gaussian" if self.squashed else "gaussian",
+        }
+        for name, (weight, bias) in layers.items():
+            entries |= {f"{name}/weight": weight, f"{name}/bias": bias}
+        with atomic(Path(path)) as partial, partial.open("wb") as file:
+            np.savez(file, **entries)
 
 
 @dataclass(frozen=True)
@@ -102,10 +120,10 @@ def _read_network(path: Path, env: gymnasium.Env) -> GaussianNetwork:
     with reading(path):
         if h5py.is_hdf5(path):
             with h5py.File(path) as file:
-                network = _parse_network(file.get("metadata/policy", {}))
+                network = _parse_network(file.get("metadata/policy", {}), env.action_space)
         elif zipfile.is_zipfile(path):
             with np.load(path, allow_pickle=False) as file:
-                network = _parse_network(file)
+                network = _parse_network(file, env.action_space)
         else:
             raise InputError("not a whole HDF5 or .npz file")
     inputs, outputs = network.hidden[0][0].shape[1], len(network.mean[1])
@@ -115,10 +133,12 @@ def _read_network(path: Path, env: gymnasium.Env) -> GaussianNetwork:
             f"{spec_of(env).id} does not match {path}: it has {states} states and actions "
             f"{actions}, the policy {inputs} states and {outputs} continuous actions"
         )
+    if not actions.is_bounded():
+        raise InputError(f"{path} acts within limits, and {spec_of(env).id} sets none")
     return network
 
 
-def _parse_network(file: Mapping[str, Any]) -> GaussianNetwork:
+def _parse_network(file: Mapping[str, Any], space: gymnasium.Space) -> GaussianNetwork:
     def layer(name: str) -> Layer:
         return file[f"{name}/weight"][()], file[f"{name}/bias"][()]
 
@@ -135,5 +155,5 @@ def _parse_network(file: Mapping[str, Any]) -> GaussianNetwork:
         hidden.append(layer(f"fc{len(hidden)}"))
     squashed = text("output_distribution") == "tanh_gaussian"
     return GaussianNetwork(
-        hidden, layer("last_fc"), layer("last_fc_log_std"), text("nonlinearity"), squashed
+        hidden, layer("last_fc"), layer("last_fc_log_std"), text("nonlinearity"), squashed, space
     )

@@ -54,22 +54,31 @@ def collect(
     """
     check_at_least(1, steps=steps, workers=workers)
     check_at_least(0, seed=seed)
-    reference_returns = _D4RL_SCALES.get(env_id)
-    if options := env_options(env_id, reference_returns):
-        console.print(f"Setting up {env_id} as in D4RL, with {options}.")
-
     episodes, total = [], 0
-    with make_env(env_id, reference_returns) as env:
-        declared = declared_by(env.observation_space, env.action_space)
+    with closing(collecting_env(env_id)) as env:
         behaviour = choose_behaviour(policy, env)
         with progress("Collecting", steps) as report:
             for episode in _episodes(env, behaviour, steps, seed, workers or joblib.cpu_count()):
                 episodes.append(episode)
                 total += len(episode.rewards)
                 report(min(total, steps))
+        return as_dataset(episodes, env, env_id, steps)
 
-    ends = np.zeros(total, bool)
-    ends[np.cumsum([len(episode.rewards) for episode in episodes]) - 1] = True
+
+def collecting_env(env_id: str) -> gymnasium.Env:
+    reference_returns = _D4RL_SCALES.get(env_id)
+    if options := env_options(env_id, reference_returns):
+        console.print(f"Setting up {env_id} as in D4RL, with {options}.")
+    return make_env(env_id, reference_returns)
+
+
+def as_dataset(
+    episodes: list[Episode], env: gymnasium.Env, env_id: str, steps: int | None = None
+) -> Dataset:
+    """The first `steps` transitions of these episodes."""
+    lengths = [len(episode.rewards) for episode in episodes]
+    ends = np.zeros(sum(lengths), bool)
+    ends[np.cumsum(lengths) - 1] = True
     terminated = ends.copy()
     terminated[ends] = [episode.terminated for episode in episodes]
     return Dataset.from_arrays(
@@ -81,8 +90,8 @@ def collect(
         next_observations=np.concatenate([episode.states[1:] for episode in episodes])[:steps],
         allow_extremes=True,  # a simulator writes no codes for missing values
         env_id=env_id,
-        reference_returns=reference_returns,
-        **declared,
+        reference_returns=_D4RL_SCALES.get(env_id),
+        **declared_by(env.observation_space, env.action_space),
     )
 
 
@@ -93,7 +102,7 @@ def _episodes(
     count = total = 0
     started = time.monotonic()
     while total < steps:
-        episode = _play(env, behaviour, seed, count)
+        episode = play(env, behaviour, seed, count)
         count, total = count + 1, total + len(episode.rewards)
         yield episode
         seconds = time.monotonic() - started
@@ -126,10 +135,10 @@ def _keep_off_the_gpu() -> None:
 
 def _play_all(spec: EnvSpec, behaviour: Behaviour, seed: int, numbers: range) -> list[Episode]:
     with closing(gymnasium.make(spec)) as env:
-        return [_play(env, behaviour, seed, number) for number in numbers]
+        return [play(env, behaviour, seed, number) for number in numbers]
 
 
-def _play(env: gymnasium.Env, behaviour: Behaviour, seed: int, number: int) -> Episode:
+def play(env: gymnasium.Env, behaviour: Behaviour, seed: int, number: int) -> Episode:
     generator = np.random.default_rng([seed, number])
     states = [as_row(env.reset(seed=int(generator.integers(2**63)))[0])]
     actions, rewards, space = [], [], env.action_space

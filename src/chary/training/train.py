@@ -14,11 +14,12 @@ from chary.models.world_model import WorldModel
 from chary.runs import RunFolder, load_model
 from chary.runs.folder import POLICY
 from chary.runs.tensors import describe, save_part
-from chary.training.learning import Run, build_task, learn
+from chary.training.learning import Run, build_task, finished_run, learn
 from chary.training.world_models import check_fits, model_for_run
 
 DEFAULT_STEPS = 100_000
-_MOST_STEPS = 2_000_000_000
+_LARGEST_COUNT = 2_000_000_000
+_MOST_ACTION_LABELS = 2000
 
 
 def train(
@@ -40,17 +41,12 @@ def train(
     or endings. Exact solvers ignore `steps` and `seed`.
     """
     method = variant_for(method, data)
-    for name, value, low, high in (
-        ("steps", steps, 1, _MOST_STEPS),
-        ("seed", seed, 0, 2**31 - 1),
-    ):
-        if not low <= value <= high:
-            raise InputError(f"{name} must be between {low} and {high:,}, not {value}")
+    steps, seed = _whole("steps", steps, low=1), _whole("seed", seed, low=0)
     if resume and out is None:
         raise InputError("resuming needs the run's folder as `out`")
     model, known = _world(method, data, world_model, known)
-    if isinstance(method, Learner) and method.discount == 1 and not data.terminated.any():
-        raise InputError("discount 1 needs episodes that end, and this log has no ending")
+    if isinstance(method, Learner):
+        _check_learnable(method, data)
 
     plan = {
         "algorithm": method.name,
@@ -66,6 +62,8 @@ def train(
     }
     folder = None if out is None else RunFolder(Path(out))
     with nullcontext() if folder is None else folder.claim(plan, resume, overwrite):
+        if folder is not None and folder.manifest["status"] == "finished":
+            return finished_run(folder)
         summary = {"algorithm": method.name, "discount": method.discount}
         if isinstance(method, Solver):
             policy, solution = method.solve(data)
@@ -80,9 +78,27 @@ def train(
             run = learn(method, data, task, steps, seed, folder, allow_runaway_values)
             summary |= run.summary | _model_summary(model, known)
             run = dataclasses.replace(run, summary=summary, world_model=model)
-        if folder is not None and folder.manifest["status"] != "finished":
+        if folder is not None:
             folder.update(status="finished", summary=run.summary)
         return run
+
+
+def _whole(name: str, value: int, low: int) -> int:
+    if not (low <= value <= _LARGEST_COUNT and value == int(value)):
+        raise InputError(
+            f"{name} must be a whole number from {low} to {_LARGEST_COUNT:,}, not {value}"
+        )
+    return int(value)
+
+
+def _check_learnable(learner: Learner, data: Dataset) -> None:
+    if learner.discount == 1 and not data.terminated.any():
+        raise InputError("discount 1 needs episodes that end, and this log has no ending")
+    if data.action_space.kind == "discrete" and data.action_space.size > _MOST_ACTION_LABELS:
+        raise InputError(
+            f"the actions have {data.action_space.size:,} labels, over the limit of "
+            f"{_MOST_ACTION_LABELS:,}; if they are amounts, use --action-kind continuous"
+        )
 
 
 def _world(
