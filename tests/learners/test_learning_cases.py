@@ -96,7 +96,7 @@ def costly_log():
 
 @pytest.mark.parametrize("kind", [chary.LPMDP, chary.MOReL])
 def test_with_only_costs_leaving_the_data_never_pays(kind):
-    run = train(tiny(kind, penalty=0.0, discount=0.9), costly_log(), steps=2000)
+    run = train(tiny(kind, penalty=0.0, value_penalty=0.0, discount=0.9), costly_log(), steps=2000)
     assert run.policy.act([[-0.9], [0.0], [0.9]]).max() < 0.1
     assert run.metrics[-1]["halted"] < 0.05
 

@@ -35,7 +35,7 @@ class HandMade:
         return 2.0
 
 
-def apply(rule, model, states, value=lambda x: x[:, 0]):
+def apply(rule, model, states, value=lambda x: x[..., 0]):
     """(depth, reward, discount, next state) for each state, when member 1 was drawn."""
 
     @jax.jit
@@ -110,8 +110,15 @@ def test_more_uncertain_rows_than_one_chunk_holds():
 
 
 def test_the_penalty_follows_disagreement_down_to_the_floor():
-    found = apply(pessimism.DisagreementPenalty(2.0), HandMade(lambda x: x < 0), [3, -5])
+    found = apply(pessimism.DisagreementPenalty(2.0, 0.0), HandMade(lambda x: x < 0), [3, -5])
     assert [row[1] for row in found] == [1 - 2 * 0.5 / 2, -2]
+
+
+def test_the_value_penalty_is_the_spread_of_the_members_next_values():
+    """From 3 the values are 13 and 14. From −9 they are 1, which has ended, and 2."""
+    model = HandMade(lambda x: x < 0, ends=lambda x: x == 1)
+    found = apply(pessimism.DisagreementPenalty(0.0, 1.0), model, [3, -9])
+    assert [row[1] for row in found] == pytest.approx([1 - 0.5**0.5, 1 - 2**0.5], rel=1e-5)
 
 
 def test_mopo_charges_for_the_noisiest_member():

@@ -36,7 +36,7 @@ def test_online_sac_makes_replay_data_and_a_behaviour_policy(tmp_path):
     behaviour.save(tmp_path / "dial.npz")
     settings = chary.collect("Dial-v0", tmp_path / "dial.npz", steps=400).actions[::2]
     assert settings.mean() == pytest.approx(70, abs=6)
-    assert settings.std() > 1
+    assert len(np.unique(settings)) > 150, "a behaviour policy samples its actions"
 
     medium = chary.collect_online("Dial-v0", steps=3000, stop_return=-12, **sizes).data
     assert len(medium) < 3000

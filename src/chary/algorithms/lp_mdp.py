@@ -1,6 +1,6 @@
 """LP-MDP (Wang, Ye, Murphy and Chen, 2024), and MOReL (Kidambi et al., 2020) as its case K = 0.
 
-`chary.models.lookahead` has the rule. The penalty on disagreement is our addition.
+`chary.models.lookahead` has the rule. The penalties on disagreement are our addition.
 """
 
 import math
@@ -24,10 +24,13 @@ class Threshold(Settings):
     """The quantile that the threshold multiplies. The paper uses 1, the maximum."""
     penalty: float = setting(1.0, low=0)
     """Scaled reward lost at the log's 99.9th percentile of disagreement. The paper has none."""
+    value_penalty: float = setting(2.5, low=0)
+    """Reward lost for each standard deviation of the members' next values. The paper has none."""
 
     def threshold_rules(self, task: Task, lookahead: int) -> list[Rule]:
         threshold = self.threshold * task.dynamics.logged_disagreement(self.quantile)
-        return [DisagreementPenalty(self.penalty), Lookahead(lookahead, threshold)]
+        penalty = DisagreementPenalty(self.penalty, self.value_penalty)
+        return [penalty, Lookahead(lookahead, threshold)]
 
 
 class LPMDP(Threshold, ModelBased):

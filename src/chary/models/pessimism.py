@@ -58,14 +58,22 @@ def lowest_value(values: Array, can_end: bool) -> Array:
 
 @dataclass
 class DisagreementPenalty:
-    """r − weight·d/d₉₉.₉, but never below the floor, so that halting stays the worst fate."""
+    """r − state_weight·d/d₉₉.₉ − value_weight·std_i V(s′_i), never below the floor, so that
+    halting stays the worst fate.
 
-    weight: Array | float
+    The second term sees what d cannot: a small error beside a cliff in value.
+    """
+
+    state_weight: Array | float
+    value_weight: Array | float
 
     def __call__(self, imagined: Imagined, outlook: Outlook) -> Imagined:
-        penalty = self.weight * relative_disagreement(imagined.prediction, outlook.model)
-        reward = jnp.fmax(imagined.batch.reward - penalty, outlook.floor)
-        return imagined._replace(batch=imagined.batch._replace(reward=reward))
+        batch, prediction, _ = imagined
+        values = outlook.value(prediction.next_observation) * (1 - prediction.ending)
+        penalty = self.state_weight * relative_disagreement(prediction, outlook.model)
+        penalty += self.value_weight * values.std(0, ddof=1)
+        reward = jnp.fmax(batch.reward - penalty, outlook.floor)
+        return imagined._replace(batch=batch._replace(reward=reward))
 
 
 @dataclass
