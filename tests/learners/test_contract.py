@@ -4,6 +4,7 @@ import dataclasses
 import json
 import subprocess
 import sys
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -20,8 +21,22 @@ ROWS = ROWS.reshape(-1, 3)
 
 ACT_IN_NEW_PROCESS = """
 import json, sys, chary
-print(json.dumps(chary.load_policy(sys.argv[1]).act(json.loads(sys.argv[2])).tolist()))
+for folder, rows in map(json.loads, sys.stdin):
+    print(json.dumps(chary.load_policy(folder).act(rows).tolist()), flush=True)
 """
+
+
+@pytest.fixture(scope="module")
+def act_elsewhere():
+    """Load a run and act, in a process that has trained nothing."""
+    command = [sys.executable, "-c", ACT_IN_NEW_PROCESS]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as process:
+
+        def act(folder, rows):
+            print(json.dumps([str(folder), rows.tolist()]), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield act
 
 
 def interrupt_after(step, monkeypatch):
@@ -42,7 +57,7 @@ def interrupt_after(step, monkeypatch):
     [(kind, actions) for kind in LEARNERS for actions in kind.action_kinds],
     ids=lambda value: getattr(value, "name", value),
 )
-def test_contract(kind, actions, tmp_path, monkeypatch):
+def test_contract(kind, actions, tmp_path, monkeypatch, act_elsewhere):
     log, learner = valve_log() if actions == "continuous" else switch_log(), tiny(kind)
     run = train(learner, log, steps=STEPS)
     compilations = loop.advance._cache_size()
@@ -78,6 +93,4 @@ def test_contract(kind, actions, tmp_path, monkeypatch):
         train(dataclasses.replace(learner, learning_rate=1e38), log, steps=50)
     assert loop.advance._cache_size() == compilations
 
-    command = [sys.executable, "-c", ACT_IN_NEW_PROCESS, tmp_path, json.dumps(ROWS.tolist())]
-    printed = subprocess.run(command, capture_output=True, check=True).stdout
-    np.testing.assert_array_equal(json.loads(printed), chosen)
+    np.testing.assert_array_equal(act_elsewhere(tmp_path, ROWS), chosen)

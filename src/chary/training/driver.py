@@ -77,6 +77,7 @@ def drive(
         return Position(carry, stop, seconds, position.history)
 
     def save(position: Position) -> None:
+        _check_finite(position.state, position.done)
         if checkpoint is not None and position.done:
             notes = position._asdict()
             save_state(checkpoint, notes.pop("carry"), **notes)
@@ -116,17 +117,18 @@ def _logged(position: Position) -> Position:
     )
 
 
-@jax.jit
-def _all_finite(carry: loop.Carry) -> Array:
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(carry)]).all()
+def _check_finite(numbers: Any, done: int) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in map(np.asarray, jax.tree.leaves(numbers))):
+        raise DivergenceError(
+            f"training stopped at step {done:,}: its numbers are no longer finite; try a lower rate"
+        )
 
 
 def _check_sound(position: Position, value_limit: float) -> None:
-    stopped = f"training stopped at step {position.done:,}"
-    if not _all_finite(position.carry):
-        raise DivergenceError(f"{stopped}: its numbers are no longer finite; try a lower rate")
+    """Only the metrics are read here. The whole state is checked when it is saved."""
+    _check_finite(position.carry.totals, position.done)
     if abs(position.mean_metrics().get("value", 0)) > value_limit:
         raise DivergenceError(
-            f"{stopped}: its values ran a hundred times past what the rewards allow; "
-            "try a lower discount or a more pessimistic learner"
+            f"training stopped at step {position.done:,}: its values ran a hundred times past "
+            "what the rewards allow; try a lower discount or a more pessimistic learner"
         )
