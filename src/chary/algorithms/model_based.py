@@ -1,7 +1,6 @@
 """An agent that learns from the log mixed with pessimistic roll-outs in a world model."""
 
 import abc
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -103,8 +102,6 @@ class ModelBased(SoftSettings, CriticSettings, Imagining):
     """For each dimension of a continuous action."""
     entropy_in_target: bool = setting(False, static=True)
     """Count the entropy of future actions as part of a state's value."""
-    annealing: float = setting(2e-5, low=0)
-    """Learning rates are divided by 1 + annealing × updates, so that a long run settles."""
     averaging: float = setting(0.1, low=0)
     """The policy kept is the actor's weights averaged over about this last share of the run."""
 
@@ -143,9 +140,7 @@ class ModelBased(SoftSettings, CriticSettings, Imagining):
     def update(
         self, state: ModelBasedState, batch: Batch, step: Step
     ) -> tuple[ModelBasedState, Metrics]:
-        pace = 1 / (1 + self.annealing * step.number)
-        rates = {"learning_rate": pace * self.learning_rate, "actor_rate": pace * self.actor_rate}
-        agent, metrics = replace(self.agent, **rates).update(state.agent, batch, step)
+        agent, metrics = self.agent.update(state.agent, batch, step)
         rate = 1 / (1 + self.averaging * step.number)
         averaged = follow(state.averaged_actor, agent.actor.net, rate)
         state = state._replace(agent=agent, averaged_actor=averaged)

@@ -52,7 +52,6 @@ def _lookahead(task: str, split: str, threshold: float) -> Preset:
         "from_episode_starts": 1.0,
         "rollouts": 32,
         "buffer_size": 1_000_000,
-        "annealing": 0.0,
         "averaging": 0.0,
     }
 
@@ -75,7 +74,7 @@ def _short_rollouts(weight_name: str, **others: Any) -> Callable[..., Preset]:
         horizon, weight = cell
         # 50,000 roll-outs for each 1,000 updates, of which the last five sets are kept.
         rollouts = {"rollouts": 2500 * horizon, "rollout_every": 50, "horizon": horizon}
-        agent = {"actor_rate": 1e-4, "target_entropy": -1.0, "annealing": 0.0, "averaging": 0.0}
+        agent = {"actor_rate": 1e-4, "target_entropy": -1.0, "averaging": 0.0}
         sizes = {"model": model, "buffer_size": 250_000 * horizon}
         return _SAC | rollouts | agent | sizes | others | {weight_name: weight}
 
