@@ -81,8 +81,11 @@ def main():
         episodes = d3rlpy.dataset.load_v1(file)
     data = d3rlpy.dataset.create_infinite_replay_buffer(episodes)
 
+    done = arguments.out.read_text() if arguments.out.exists() else ""
     for seed in arguments.seeds:
         for name in DISCRETE if discrete else CONTINUOUS:
+            if f"\n{arguments.data.name},{name},{seed}," in done:
+                continue
             d3rlpy.seed(seed)
             learner, started = build(name, discrete), time.process_time()
             learner.fit(

@@ -59,6 +59,7 @@ def tiny(kind, **changes):
         "rollouts": 64,
         "buffer_size": 2000,
         "segment": 4,
+        "natural_every": 10,
         "model": dataclasses.replace(kind().model, **TINY_MODEL),
     }
     names = {field.name for field in dataclasses.fields(kind)}

@@ -60,6 +60,7 @@ def test_policy_files_are_sampled_from(tmp_path):
         file.create_group("metadata/policy").update(network("tanh_gaussian"))
     plain = collect("Pendulum-v1", tmp_path / "plain.npz", steps=600).actions
     squashed = collect("Pendulum-v1", tmp_path / "squashed.hdf5", steps=600).actions
+    plain, squashed = plain / 2, squashed / 2  # The network's ±1 are the torque's ±2.
     assert (plain.mean(), plain.std()) == pytest.approx((0.5, 0.1), abs=0.015)
     np.testing.assert_allclose(squashed, np.tanh(plain), atol=1e-6)
 

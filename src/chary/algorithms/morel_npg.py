@@ -53,8 +53,9 @@ class MOReLNPG(Threshold, Imagining):
     """Conjugate-gradient iterations."""
     trace_decay: float = setting(0.97, low=0, high=1)
     """λ of the generalised advantages."""
-    least_log_spread: float = setting(-1.0, low=-5)
-    """The floor of the policy's log σ, which keeps it exploring the model."""
+    least_log_spread: float = setting(-2.5, low=-5)
+    """The floor of the policy's log σ, which keeps it exploring. A wide policy must keep far
+    from anything uncertain, even where the best action lies near it."""
     warm_up: float = setting(0.04, low=0, high=1)
     """The first share of the run, in which the actor clones the log."""
 

@@ -122,6 +122,7 @@ PRESETS: dict[str, dict[str, Preset]] = {
             "natural_every": 500,
             "from_episode_starts": 1.0,
             "iterations": 20,
+            "least_log_spread": -1.0,
         }
     },
     "mopo": _by_dataset(
