@@ -57,7 +57,9 @@ class MLP(eqx.Module):
         if self.weights[0].ndim == 2:
             y = self.forward(rows)
         else:
-            y = jax.vmap(MLP.forward, in_axes=(0, None))(self, rows)
+            # With one copy of the rows for all members, every later layer would be transposed.
+            copies = jnp.broadcast_to(rows, (len(self.weights[0]), *rows.shape))
+            y = jax.vmap(MLP.forward)(self, copies)
         return y.reshape(*y.shape[:-2], *lead, y.shape[-1])
 
     def members(self, which: slice | Array) -> Self:
