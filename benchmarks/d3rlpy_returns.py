@@ -7,7 +7,7 @@ Run it in an environment of its own (see README.md in this folder):
 
 import argparse
 import csv
-import time
+import dataclasses
 from pathlib import Path
 
 import d3rlpy
@@ -53,6 +53,22 @@ def build(name, discrete):
     return config(batch_size=BATCH_SIZE, **settings).create()
 
 
+def stacked_buffer(episodes):
+    """d3rlpy's replay buffer, drawing the same batches from arrays that are stacked only once."""
+    data = d3rlpy.dataset.create_infinite_replay_buffer(episodes)
+    transitions = [data.transition_picker(*data.buffer[i]) for i in range(data.transition_count)]
+    everything = d3rlpy.dataset.TransitionMiniBatch.from_transitions(transitions)
+    columns = {name: value for name, value in vars(everything).items() if name != "transitions"}
+
+    def sample(count):
+        rows = np.random.randint(len(transitions), size=count)
+        picked = {name: column[rows] for name, column in columns.items()}
+        return dataclasses.replace(everything, transitions=[transitions[i] for i in rows], **picked)
+
+    data.sample_transition_batch = sample
+    return data
+
+
 def mean_return(learner, env_id):
     env, total = gymnasium.make(env_id), 0.0
     for episode in range(EPISODES):
@@ -79,7 +95,7 @@ def main():
         discrete = bool(file["discrete_action"][()])
     with arguments.data.open("rb") as file:
         episodes = d3rlpy.dataset.load_v1(file)
-    data = d3rlpy.dataset.create_infinite_replay_buffer(episodes)
+    data = stacked_buffer(episodes)
 
     done = arguments.out.read_text() if arguments.out.exists() else ""
     for seed in arguments.seeds:
@@ -87,7 +103,7 @@ def main():
             if f"\n{arguments.data.name},{name},{seed}," in done:
                 continue
             d3rlpy.seed(seed)
-            learner, started = build(name, discrete), time.process_time()
+            learner = build(name, discrete)
             learner.fit(
                 data,
                 n_steps=STEPS,
@@ -95,13 +111,12 @@ def main():
                 show_progress=False,
                 logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
             )
-            seconds = time.process_time() - started
             score = mean_return(learner, arguments.env)
             with arguments.out.open("a", newline="") as file:
                 table = csv.writer(file, lineterminator="\n")
                 if not file.tell():
-                    table.writerow(["data", "learner", "seed", "return", "cpu_seconds"])
-                table.writerow([arguments.data.name, name, seed, f"{score:.1f}", f"{seconds:.0f}"])
+                    table.writerow(["data", "learner", "seed", "return"])
+                table.writerow([arguments.data.name, name, seed, f"{score:.1f}"])
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ class DiscreteCQL(ValueBased):
     name = "cql"
     action_kinds = ("discrete",)
 
-    conservatism: float = setting(1.0, low=0)
+    conservatism: float = setting(4.0, low=0)
     """w, how hard the values of actions outside the log are pushed down."""
     critics: int = setting(1, low=1, static=True)
     """Members of the critic ensemble."""

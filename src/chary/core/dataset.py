@@ -13,6 +13,7 @@ from chary.core.arrays import Limits
 from chary.core.episodes import split_episodes
 from chary.core.screening import screen
 from chary.core.spaces import Continuous, Discrete, Kind, Space
+from chary.core.wiring import Wiring
 
 ARRAY_FIELDS = (
     "observations",
@@ -54,6 +55,7 @@ class Dataset:
     env_id: str | None = None
     reference_returns: tuple[float, float] | None = None
     """The returns that score 0 and 100, where the source defines them."""
+    wiring: Wiring = field(default_factory=Wiring)
 
     @classmethod
     def from_arrays(

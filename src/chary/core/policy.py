@@ -2,13 +2,14 @@
 
 import abc
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
 
+from chary.core.dataset import Dataset
 from chary.core.errors import InputError
 from chary.core.spaces import Continuous, Discrete, Space
 
@@ -52,6 +53,11 @@ class Policy:
     state_space: Space
     action_space: Space
     actor: Actor
+
+    @classmethod
+    def for_data(cls, data: Dataset, actor: Actor) -> Self:
+        """The policy of an actor that takes the data's raw observations."""
+        return cls(data.state_space, data.action_space, actor)
 
     def act(self, observations: Any) -> Any:
         """The action for one observation, or a row of actions for many.

@@ -58,7 +58,7 @@ def learn(
 ) -> Run:
     def policy(position: Position) -> Policy:
         actor = Standardized(task.observation_scaler, learner.actor(position.state))
-        return Policy(data.state_space, data.action_space, actor)
+        return Policy.for_data(data, actor)
 
     key, horizon = jax.random.key(seed), float(task.horizon(learner.discount))
     largest_value = max(np.abs(task.reward_range).max(), 1) * horizon
