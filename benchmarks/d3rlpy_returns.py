@@ -50,6 +50,8 @@ def build(name, discrete):
         settings["action_scaler"] = preprocessing.MinMaxActionScaler()
     if name == "bear":  # Its default warm-up is longer than this whole run.
         settings["warmup_steps"] = STEPS // 25
+    if name == "bcq" and not discrete:  # The paper's number, and ours; `main` acts with 100.
+        settings["n_action_samples"] = 10
     return config(batch_size=BATCH_SIZE, **settings).create()
 
 
@@ -61,7 +63,7 @@ def stacked_buffer(episodes):
     columns = {name: value for name, value in vars(everything).items() if name != "transitions"}
 
     def sample(count):
-        rows = np.random.randint(len(transitions), size=count)
+        rows = np.random.randint(len(transitions), size=count)  # noqa: NPY002  (as d3rlpy does)
         picked = {name: column[rows] for name, column in columns.items()}
         return dataclasses.replace(everything, transitions=[transitions[i] for i in rows], **picked)
 
@@ -87,6 +89,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("env")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--learners", nargs="+", default=list(CONTINUOUS))
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -100,7 +103,7 @@ def main():
     done = arguments.out.read_text() if arguments.out.exists() else ""
     for seed in arguments.seeds:
         for name in DISCRETE if discrete else CONTINUOUS:
-            if f"\n{arguments.data.name},{name},{seed}," in done:
+            if name not in arguments.learners or f"\n{arguments.data.name},{name},{seed}," in done:
                 continue
             d3rlpy.seed(seed)
             learner = build(name, discrete)
@@ -111,6 +114,8 @@ def main():
                 show_progress=False,
                 logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
             )
+            if name == "bcq" and not discrete:
+                learner.impl._n_action_samples = 100
             score = mean_return(learner, arguments.env)
             with arguments.out.open("a", newline="") as file:
                 table = csv.writer(file, lineterminator="\n")

@@ -9,7 +9,6 @@ import argparse
 import csv
 import dataclasses
 import functools
-import time
 from pathlib import Path
 
 import chary
@@ -32,11 +31,11 @@ def main():
     with arguments.out.open("a+", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         if not file.tell():
-            table.writerow(["data", "learner", "seed", "return", "cpu_seconds"])
+            table.writerow(["data", "learner", "seed", "return"])
         file.seek(0)
         done = {tuple(row[:3]) for row in csv.reader(file)}
         if (name, "the data", "0") not in done:
-            table.writerow([name, "the data", 0, f"{data.episode_returns.mean():.1f}", 0])
+            table.writerow([name, "the data", 0, f"{data.episode_returns.mean():.1f}"])
 
         for kind in LEARNERS:
             if kind.name not in arguments.learners or not kind.accepts(data):
@@ -47,15 +46,13 @@ def main():
                 if (name, kind.name, str(seed)) in done:
                     continue
                 model = shared_model(ensemble) if learner.needs_model else None
-                started = time.process_time()
                 try:
                     run = chary.train(learner, data, steps=STEPS, seed=seed, world_model=model)
                 except chary.DivergenceError:
                     run = None
-                seconds = time.process_time() - started
                 score = run and chary.evaluate_in_env(run.policy, arguments.env, EPISODES)
                 shown = f"{score.mean_return:.1f}" if score else "diverged"
-                table.writerow([name, kind.name, seed, shown, f"{seconds:.0f}"])
+                table.writerow([name, kind.name, seed, shown])
                 file.flush()
 
 

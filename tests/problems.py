@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 import chary
+from chary.training import convoy
 
 BEST_VALVE, LOGGED_VALVE = 70, 55
 START = np.array([1000.0, 0.0, 2.5])
@@ -75,3 +76,16 @@ def train(learner, log, **options):
     """`chary.train`, with one world model for each log."""
     model = _model(log, learner.model.gaussian) if learner.needs_model else None
     return chary.train(learner, log, world_model=model, **options)
+
+
+def interrupt_after(step, monkeypatch):
+    """Press Ctrl-C soon after that step: in the middle of a round, and between rows of metrics."""
+    review = convoy._reviewed
+
+    def interrupt_or_review(reached, task):
+        if reached.done > step:
+            raise KeyboardInterrupt
+        return review(reached, task)
+
+    monkeypatch.setattr(convoy, "_reviewed", interrupt_or_review)
+    monkeypatch.setattr(convoy, "_SECONDS_A_CALL", 0.01)

@@ -41,6 +41,7 @@ from .core.method import setting as setting
 from .core.policy import Policy as Policy
 from .data import load_dataset as load_dataset
 from .data import save_dataset as save_dataset
+from .export import export_onnx as export_onnx
 from .models.fitting import Ensemble as Ensemble
 from .models.known import Known as Known
 from .runs import load_model as load_model
@@ -48,6 +49,8 @@ from .runs import load_policy as load_policy
 from .runs import read_manifest as read_manifest
 from .simulation import collect as collect
 from .simulation import evaluate_in_env as evaluate_in_env
+from .sweeps import Sweep as Sweep
+from .sweeps import sweep as sweep
 from .training import Run as Run
 from .training import fit_model as fit_model
 from .training import train as train

@@ -1,12 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
-from problems import valve_log
+from problems import interrupt_after, valve_log
 
 import chary
-from chary.algorithms import METHODS
+from chary.algorithms import METHODS, variant_for
 from chary.cli import main
-from chary.training import driver
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +50,9 @@ def test_the_data_picks_the_variant(run):
         ("iql valve.hdf5 --discount 1.5", "discount must be at most 1"),
         ("iql valve.hdf5 --discount nan", "discount must be finite"),
         ("lp-mdp valve.hdf5 --lookahead 30", "lookahead 30"),
-        ("iql valve.hdf5 --steps 0", "steps must be a whole number"),
+        ("iql valve.hdf5 --steps 0", "steps must be at least 1"),
+        ("iql valve.hdf5 --hidden 3000000 3000000", "training iql needs about"),
+        ("morel valve.hdf5 --buffer-size 2000000000", "GB of memory"),
         ("iql valve.hdf5 --preset hopper", "no preset 'hopper'; it has published"),
         ("bc valve.hdf5 --out valve.hdf5", "is a file"),
         ("bc valve.hdf5 --local-discount 0.1", "learns no values"),
@@ -73,17 +75,21 @@ def test_a_bad_flag_is_named(flags, cause, capsys):
 
 
 def test_ctrl_c_saves_the_run_and_says_how_to_go_on(run, monkeypatch, capsys):
-    def interrupt(position, limit):
-        if position.done > 8:
-            raise KeyboardInterrupt
-
     command = "train bc valve.hdf5 --out run --steps 100 --hidden 8"
     with monkeypatch.context() as patch:
-        patch.setattr(driver, "_check_sound", interrupt)
+        interrupt_after(8, patch)
         assert main(command.split()) == 130
     assert "--resume" in capsys.readouterr().err
     assert chary.load_policy("run").action_space.names == ("valve", "fan")
     assert run(f"{command} --resume")["steps"] == 100
+
+
+def test_a_variant_keeps_a_given_setting_even_if_it_is_another_variants_default():
+    tree, pole = chary.load_dataset("tree.hdf5"), chary.load_dataset("pole.hdf5")
+    assert variant_for(chary.LPMDP(discount=0.996), tree).discount == 0.996
+    assert variant_for(chary.CQL(critics=2), pole).critics == 2
+    assert variant_for(chary.CQL(), pole) == chary.DiscreteCQL()
+    assert variant_for(replace(chary.LPMDP(), lookahead=2), tree) == chary.TabularLPMDP(lookahead=2)
 
 
 def test_help_lists_the_algorithms_and_each_ones_settings(capsys):

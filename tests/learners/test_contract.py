@@ -8,12 +8,22 @@ from subprocess import PIPE
 
 import numpy as np
 import pytest
-from problems import BEST_VALVE, LABELS, LOGGED_VALVE, START, switch_log, tiny, train, valve_log
+from problems import (
+    BEST_VALVE,
+    LABELS,
+    LOGGED_VALVE,
+    START,
+    interrupt_after,
+    switch_log,
+    tiny,
+    train,
+    valve_log,
+)
 
 import chary
 from chary.algorithms import LEARNERS
 from chary.algorithms.model_based import Imagining
-from chary.training import driver, loop
+from chary.training import loop
 
 STEPS = 1501
 ROWS = START + np.random.default_rng(0).normal(size=(7, 3)) * [[[1, 30, 0]], [[1e4, 1e4, 1e4]]]
@@ -39,19 +49,6 @@ def act_elsewhere():
         yield act
 
 
-def interrupt_after(step, monkeypatch):
-    check = driver._check_sound
-
-    def check_then_interrupt(position, limit):
-        if position.done > step:
-            raise KeyboardInterrupt
-        check(position, limit)
-
-    monkeypatch.setattr(driver, "_check_sound", check_then_interrupt)
-    # Pause in the middle of a round, and between two rows of metrics.
-    monkeypatch.setattr(driver, "_SECONDS_A_CALL", 0.01)
-
-
 @pytest.mark.parametrize(
     ("kind", "actions"),
     [(kind, actions) for kind in LEARNERS for actions in kind.action_kinds],
@@ -60,7 +57,7 @@ def interrupt_after(step, monkeypatch):
 def test_contract(kind, actions, tmp_path, monkeypatch, act_elsewhere):
     log, learner = valve_log() if actions == "continuous" else switch_log(), tiny(kind)
     run = train(learner, log, steps=STEPS)
-    compilations = loop.advance._cache_size()
+    compilations = loop.advance_each._cache_size()
     chosen = run.policy.act(ROWS)
 
     assert run.summary["steps"] == run.metrics[-1]["step"] == STEPS
@@ -91,6 +88,6 @@ def test_contract(kind, actions, tmp_path, monkeypatch, act_elsewhere):
     assert train(other, log, steps=5, seed=1).metrics != train(other, log, steps=5).metrics
     with pytest.raises(chary.DivergenceError, match="no longer finite"):
         train(dataclasses.replace(learner, learning_rate=1e38), log, steps=50)
-    assert loop.advance._cache_size() == compilations
+    assert loop.advance_each._cache_size() == compilations
 
     np.testing.assert_array_equal(act_elsewhere(tmp_path, ROWS), chosen)

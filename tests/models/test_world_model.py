@@ -8,7 +8,7 @@ from problems import TINY_MODEL
 import chary
 from chary.core.task import Task
 from chary.models.known import WithKnown
-from chary.training.driver import drive, start
+from chary.training.convoy import Convoy, Position, travel
 
 
 @cache
@@ -84,10 +84,10 @@ def test_known_functions_see_the_users_units():
 def test_fitting_stops_once_held_out_loss_stalls_and_keeps_the_elites():
     noise = np.random.default_rng(0).normal(size=(3, 100))
     data = chary.Dataset.from_arrays(*noise)
-    ensemble, key = chary.Ensemble(patience=3, elites=2, **TINY_MODEL), jax.random.key(0)
+    ensemble, key = chary.Ensemble(patience=3, elites=2, **TINY_MODEL), jax.random.PRNGKey(0)
     task = Task.from_dataset(data)
-    begun = start(ensemble, task, key, None)
-    end = drive(ensemble, task, key, begun, 50_000, label="model", checkpoint=None)
+    *_, last = travel(Convoy.of([ensemble], [key], [Position()], 50_000, [np.inf]), task)
+    (end,) = last.positions()
     assert end.done <= 3000
     ranked = end.state._replace(best_loss=jnp.array([3e-9, 1e-9, 2e-9]))
     model = ensemble.finish(ranked, task, data.action_space)

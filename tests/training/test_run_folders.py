@@ -112,9 +112,9 @@ def test_a_world_model_is_reused_from_its_folder(tmp_path):
 TRAIN = """
 import sys
 from problems import chary, tiny, valve_log
-from chary.training import driver
+from chary.training import convoy, driver
 
-driver.CHECKPOINT_SECONDS, driver._SECONDS_A_CALL = 0, 0.002
+driver.CHECKPOINT_SECONDS, convoy._SECONDS_A_CALL = 0, 0.002
 chary.train(tiny(chary.LPMDP), valve_log(), steps=1500, out=sys.argv[1], resume=True)
 """
 
@@ -122,7 +122,6 @@ chary.train(tiny(chary.LPMDP), valve_log(), steps=1500, out=sys.argv[1], resume=
 def test_a_run_killed_again_and_again_equals_an_unbroken_one(tmp_path, pytestconfig, monkeypatch):
     """With a checkpoint every few milliseconds, the kills land in the middle of writes too."""
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath / "tests"))
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))
     folder = tmp_path / "run"
     for file in ("manifest.json", "resume-model.safetensors", "policy.safetensors"):
         with subprocess.Popen([sys.executable, "-c", TRAIN, folder]) as process:

@@ -56,11 +56,8 @@ def kind_for(name: str, data: Dataset) -> type[Method]:
 
 
 def variant_for(method: Method, data: Dataset) -> Method:
-    """`method`, or its variant for this data with every setting that was changed."""
-    if method.accepts(data):
-        return method
-    kind, defaults = kind_for(method.name, data), vars(type(method)())
-    return build(kind, {name: v for name, v in vars(method).items() if v != defaults[name]})
+    """`method`, or its variant for this data with every setting that was given."""
+    return method if method.accepts(data) else build(kind_for(method.name, data), method.given())
 
 
 def build(kind: type[Method], settings: dict[str, Any]) -> Method:

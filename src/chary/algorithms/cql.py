@@ -7,6 +7,7 @@ With discrete actions the sum is over all of them, and the learner beneath is do
 """
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,6 +69,10 @@ class CQL(Conservatism, SoftActorCritic):
         )
 
 
+class DiscreteCQLState(NamedTuple):
+    critics: CriticState
+
+
 class DiscreteCQL(ValueBased):
     """Double DQN that pushes down the values of actions that the log does not hold."""
 
@@ -79,20 +84,20 @@ class DiscreteCQL(ValueBased):
     critics: int = setting(1, low=1, static=True)
     """Members of the critic ensemble."""
 
-    def init(self, task: Task, key: Array) -> CriticState:
-        return self.init_critics(task, key)
+    def init(self, task: Task, key: Array) -> DiscreteCQLState:
+        return DiscreteCQLState(self.init_critics(task, key))
 
-    def update(self, state: CriticState, batch: Batch, step: Step) -> tuple[CriticState, Metrics]:
+    def update(
+        self, state: DiscreteCQLState, batch: Batch, step: Step
+    ) -> tuple[DiscreteCQLState, Metrics]:
         def penalty(critics: Critics, values: Array) -> Array:
             every = critics.mlp(batch.observation).mT
             return self.conservatism * losses.conservative_gap(every, 0.0, values, batch.real)
 
         next_action = self.act(state, batch.next_observation, step.task)
-        next_value = state.target.lowest(batch.next_observation, next_action)
-        return self.update_critics(state, batch, next_value, penalty)
+        next_value = state.critics.target.lowest(batch.next_observation, next_action)
+        critics, metrics = self.update_critics(state.critics, batch, next_value, penalty)
+        return DiscreteCQLState(critics), metrics
 
-    def actor(self, state: CriticState) -> Greedy:
-        return Greedy(state.net)
-
-    def value(self, state: CriticState, observation: Array, task: Task) -> Array:
-        return state.net.lowest(observation, self.act(state, observation, task))
+    def actor(self, state: DiscreteCQLState) -> Greedy:
+        return Greedy(state.critics.net)

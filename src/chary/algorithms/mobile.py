@@ -8,7 +8,7 @@ from chary.algorithms.model_based import ModelBasedState, ShortRollouts
 from chary.core.method import setting
 from chary.core.procedure import Step
 from chary.core.task import Batch, Task
-from chary.models.pessimism import Rule
+from chary.models.pessimism import Rule, value_spread
 
 
 class MOBILE(ShortRollouts):
@@ -34,6 +34,6 @@ class MOBILE(ShortRollouts):
         draws = jax.random.normal(noise_key, (self.samples, *batch.observation.shape))
         after = predicted.next_observation[:, None] + predicted.noise[:, None, :, :-1] * draws
         action = jax.vmap(state.agent.actor.net.explore, (0, None))(after, action_key)
-        values = state.agent.critics.target.lowest(after, action).mean(1) * (1 - predicted.ending)
-        uncertainty = jnp.where(batch.real, 0, values.std(0, ddof=1))
+        values = state.agent.critics.target.lowest(after, action).mean(1)
+        uncertainty = jnp.where(batch.real, 0, value_spread(values, predicted))
         return batch._replace(reward=batch.reward - self.penalty * uncertainty)

@@ -47,14 +47,13 @@ class Imagining(Learner):
     def floor(self, task: Task) -> Array:
         return jnp.minimum(task.reward_range[0], 0) - self.floor_margin
 
-    def start_states(self, task: Task, key: Array) -> Array:
+    def start_rows(self, task: Task, key: Array) -> Array:
         any_key, start_key, choice_key = jax.random.split(key, 3)
-        rows = jnp.where(
+        return jnp.where(
             jax.random.bernoulli(choice_key, self.from_episode_starts, (self.rollouts,)),
             jax.random.choice(start_key, task.starts, (self.rollouts,)),
             task.random_rows(any_key, self.rollouts),
         )
-        return task.log.observation[rows]
 
     def roll(
         self, state: Any, rollouts: Rollouts, action: Array, task: Task, key: Array
@@ -76,7 +75,7 @@ class Imagining(Learner):
             logged = task.log.observation[task.random_rows(worst_key, self.rollouts)]
             worst_value = lowest_value(outlook.value(logged), task.can_end)
             rules = [*rules, LocalDiscountRule(self.local_discount, worst_value)]
-        restarts = self.start_states(task, start_key)
+        restarts = self.start_rows(task, start_key)
         return rollouts.advance(action, rules, restarts, self.horizon, task, outlook, step_key)
 
 
@@ -119,7 +118,7 @@ class ModelBased(SoftSettings, CriticSettings, Imagining):
         return ModelBasedState(
             agent,
             agent.actor.net,
-            Rollouts.begin(self.start_states(task, start_key)),
+            Rollouts.begin(self.start_rows(task, start_key), task),
             Buffer.empty(task.log, max(self.buffer_size, self.rollouts)),
         )
 

@@ -72,7 +72,7 @@ class MOReLNPG(Threshold, Imagining):
         return NPGState(
             Trainable.of(GaussianActor.create(actor_key, task, self.hidden)),
             Trainable.of(MLP.create(baseline_key, sizes, layer_norm=True)),
-            Rollouts.begin(self.start_states(task, start_key)),
+            Rollouts.begin(self.start_rows(task, start_key), task),
             jnp.zeros((rows, task.observation_size)),
             jnp.zeros(rows),
         )

@@ -1,7 +1,10 @@
 """The `chary` command. Each subcommand is a module, imported only when it is called."""
 
 import importlib
+import os
 import sys
+
+from platformdirs import user_cache_dir
 
 from chary.core.errors import CharyError, InputError
 
@@ -9,7 +12,10 @@ COMMANDS = {
     "demo": "learn to swing up a pendulum from random data, with no download",
     "inspect": "describe a dataset: what was read, what was left out and why",
     "train": "learn a policy from a dataset",
+    "sweep": "train many seeds and settings at once",
     "evaluate": "measure a trained policy's return in a Gymnasium environment",
+    "predict": "write a policy's action for each row of a table, as CSV",
+    "export": "write a policy as an ONNX file",
     "collect": "roll out a policy in a Gymnasium environment and save the data",
     "reproduce": "run an experiment from the papers",
 }
@@ -23,6 +29,14 @@ def _usage() -> str:
     )
 
 
+def _keep_compiled_code() -> None:
+    """Turn JAX's compilation cache on, unless the user has set it up otherwise."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = user_cache_dir("chary")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(500_000_000))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
 def main(arguments: list[str] | None = None) -> int:
     """Run a command. Bad input exits with 2, a failed run with 1 and Ctrl-C with 130."""
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
@@ -32,6 +46,7 @@ def main(arguments: list[str] | None = None) -> int:
         elif command == "--version":
             print(importlib.import_module("importlib.metadata").version("chary"))
         elif command in COMMANDS:
+            _keep_compiled_code()
             importlib.import_module(f"chary.cli.{command}").main(rest)
         else:
             raise InputError(f"there is no command {command!r}; choose from {', '.join(COMMANDS)}")

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import tyro
 
 from chary.cli.output import JsonFlag, show
 from chary.core.errors import InputError
-from chary.data.d4rl_catalogue import task_scored_by
 from chary.runs import load_policy, read_manifest
 from chary.simulation import evaluate_in_env
+from chary.simulation.environments import reference_returns_in
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,9 @@ def main(arguments: list[str]) -> None:
     env_id = options.env or data["env_id"]
     if env_id is None:
         raise InputError(f"the data behind {options.run} names no environment; give --env ID")
+    references = reference_returns_in(env_id, data["env_id"], data["reference_returns"])
     # Reference returns mean nothing in episodes of another length.
-    references = None if options.max_steps else _reference_returns(data, env_id)
+    references = None if options.max_steps else references
     evaluation = evaluate_in_env(
         load_policy(options.run),
         env_id,
@@ -48,14 +49,3 @@ def main(arguments: list[str]) -> None:
     )
     returns = {"returns": evaluation.returns.tolist()} if options.json else {}
     show(evaluation.describe() | returns, options.json)
-
-
-def _reference_returns(data: dict[str, Any], env_id: str) -> tuple[float, float] | None:
-    """The data's reference returns, if `env_id` is the task that they were measured in."""
-    if not (data["reference_returns"] and data["env_id"]):
-        return None
-    same_task = {data["env_id"]}
-    if task_scored_by(data["reference_returns"]):
-        same_task.add(data["env_id"].replace("-v5", "-v4"))
-    low, high = data["reference_returns"]
-    return (low, high) if env_id in same_task else None

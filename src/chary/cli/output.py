@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import tyro
+from rich.console import Console
+from rich.table import Table
 
-JsonFlag = Annotated[
-    tyro.conf.FlagCreatePairsOff[bool],
-    tyro.conf.arg(help="Print one JSON object and nothing else."),
-]
+Flag = tyro.conf.FlagCreatePairsOff[bool]
+JsonFlag = Annotated[Flag, tyro.conf.arg(help="Print one JSON object and nothing else.")]
 
 
 def show(result: Mapping[str, Any], as_json: bool) -> None:
@@ -22,6 +22,14 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
     for key, text in lines.items():
         if text:
             print(f"{key.replace('_', ' '):<{width}}  {text}")
+
+
+def show_table(rows: list[dict[str, Any]]) -> None:
+    table = Table(*(name.replace("_", " ") for name in rows[0]), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*("" if cell is None else _text(cell) for cell in row.values()))
+    # A fixed width keeps a narrow terminal from cutting the numbers short.
+    Console(width=200, markup=False).print(table)
 
 
 def _text(value: Any) -> str:

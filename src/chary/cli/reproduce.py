@@ -1,13 +1,11 @@
 """`chary reproduce`: run a study, and print its table."""
 
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, cast
 
 import tyro
-from rich.console import Console
-from rich.table import Table
 
-from chary.cli.output import JsonFlag, show
+from chary.cli.output import JsonFlag, show, show_table
 from chary.core.errors import InputError
 from chary.studies import STUDIES, Study
 
@@ -30,18 +28,8 @@ def main(arguments: list[str]) -> None:
         if json:
             show({"table": table, "out": str(out)}, as_json=True)
         else:
-            _print_table(table)
+            show_table(table)
 
     tyro.cli(
         reproduce, args=options, prog=f"chary reproduce {name}", description=STUDIES[name].__doc__
     )
-
-
-def _print_table(rows: list[dict[str, Any]]) -> None:
-    table = Table(*(name.replace("_", " ") for name in rows[0]), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(
-            *(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row.values())
-        )
-    # A fixed width keeps a narrow terminal from cutting the numbers short.
-    Console(width=200).print(table)

@@ -15,6 +15,16 @@ from chary.core.spaces import Kind
 
 S = TypeVar("S", bound="Settings")
 
+_LARGEST_COUNT = 2_000_000_000
+
+
+class _DefaultFloat(float):
+    """A default, as opposed to the same number given by the user."""
+
+
+class _DefaultInt(int):
+    """The same for whole numbers."""
+
 
 def setting(
     default: Any,
@@ -31,6 +41,8 @@ def setting(
     """
     if isinstance(default, Settings):
         return eqx.field(default_factory=lambda: default)
+    if type(default) in (int, float):
+        default = _DefaultInt(default) if isinstance(default, int) else _DefaultFloat(default)
     bounds = {"bounds": (low, high, above)}
     return eqx.field(default=default, static=static, converter=_plain, metadata=bounds)
 
@@ -52,10 +64,27 @@ class Settings(eqx.Module):
                 if "bounds" in field.metadata and isinstance(number, int | float):
                     _check_bounds(field.name, number, *field.metadata["bounds"])
 
+    def given(self) -> dict[str, Any]:
+        """The settings that were not left to their defaults."""
+        defaults = vars(type(self)())
+
+        def chosen(name: str, value: Any) -> bool:
+            return type(value) in (int, float) or value != defaults[name]
+
+        return {name: value for name, value in vars(self).items() if chosen(name, value)}
+
     def share_with(self, kind: type[S], **others: Any) -> S:
         """Settings of another kind, with this one's value for every field that both have."""
         names = {field.name for field in dataclasses.fields(kind)}
         return kind(**{name: value for name, value in vars(self).items() if name in names} | others)
+
+
+def whole(name: str, value: float, low: int) -> int:
+    """A count, such as 1e5, as an integer."""
+    _check_bounds(name, value, low, _LARGEST_COUNT, -math.inf)
+    if value != int(value):
+        raise InputError(f"{name} must be a whole number, not {value}")
+    return int(value)
 
 
 def _check_bounds(name: str, number: float, low: float, high: float, above: float) -> None:

@@ -1,6 +1,7 @@
 """A dataset as networks see it: standardised states, unit actions, and scaled rewards."""
 
 import abc
+from functools import partial
 from typing import Literal, NamedTuple, Self
 
 import equinox as eqx
@@ -11,6 +12,7 @@ from jax import Array
 
 from chary.core.dataset import Dataset
 from chary.core.spaces import Discrete
+from chary.core.wiring import Wiring
 
 RewardScaling = Literal["standard", "raw", "return-range"]
 
@@ -48,7 +50,8 @@ class Scaler(eqx.Module):
         mean = values.mean(axis=0, dtype=np.float64)
         low, high = values.min(axis=0), values.max(axis=0)
         varies = high - low > 4 * np.spacing(np.maximum(np.abs(low), np.abs(high)))
-        spread = np.sqrt(np.square(values - mean.astype(values.dtype)).mean(0, dtype=np.float64))
+        squares = sum(np.square(block - mean).sum(axis=0) for block in _blocks(values))
+        spread = np.sqrt(squares / len(values))
         gain = 1 / np.where(varies & (spread > 0), spread, np.inf)
         return cls(jnp.asarray(mean, jnp.float32), jnp.asarray(gain, jnp.float32))
 
@@ -106,6 +109,7 @@ class Task(eqx.Module):
     can_end: bool = eqx.field(static=True)
     always_ends: bool = eqx.field(static=True)
     """No episode was cut off, except perhaps by the end of the log."""
+    wiring: Wiring = eqx.field(static=True)
     model: Dynamics | None = None
 
     @classmethod
@@ -124,7 +128,7 @@ class Task(eqx.Module):
         if isinstance(space, Discrete):
             action = jax.nn.one_hot(data.actions, space.size)
         else:
-            action = jnp.asarray(space.to_unit(data.actions))
+            action = jnp.asarray(np.concatenate([*map(space.to_unit, _blocks(data.actions))]))
         log = Batch(
             observation=_scale(scaler, data.observations),
             action=action,
@@ -146,6 +150,7 @@ class Task(eqx.Module):
             discrete=isinstance(space, Discrete),
             can_end=can_end,
             always_ends=bool(data.terminated.any() and not data.truncated[:-1].any()),
+            wiring=data.wiring,
         )
 
     def __len__(self) -> int:
@@ -177,8 +182,17 @@ class Task(eqx.Module):
         return floor * (jnp.minimum(steps, self.longest_episode) if self.always_ends else steps)
 
 
-@jax.jit
-def _scale(scaler: Scaler, values: Array) -> Array:
+def _blocks(values: np.ndarray) -> list[np.ndarray]:
+    """Views small enough that arithmetic on one takes no memory to speak of."""
+    return np.array_split(values, 1 + values.size // 1_000_000)
+
+
+def _scale(scaler: Scaler, values: np.ndarray) -> Array:
+    return _scale_in_place(scaler, jnp.array(values))
+
+
+@partial(jax.jit, donate_argnums=1)
+def _scale_in_place(scaler: Scaler, values: Array) -> Array:
     return scaler(values)
 
 

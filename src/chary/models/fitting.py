@@ -19,6 +19,7 @@ from chary.nets.optimizer import Trainable, cosine_decay
 
 _MOST_HELD_OUT = 4000
 _MOST_CALIBRATION_ROWS = 200_000
+_MOST_SCALING_ROWS = 1_000_000
 
 
 class FitState(NamedTuple):
@@ -28,6 +29,7 @@ class FitState(NamedTuple):
     best_loss: Array
     stale_rounds: Array
     training_rows: Array
+    """One list for all members or, with the bootstrap, one for each."""
     held_out_rows: Array
     outcome_scaler: Scaler
 
@@ -43,6 +45,8 @@ class Ensemble(Procedure):
     """Widths of the hidden layers."""
     gaussian: bool = setting(False, static=True)
     """Also learn the system's noise, and draw from it in roll-outs."""
+    bootstrap: bool = setting(False, static=True)
+    """Fit each member to its own resample of the rows, so that they differ where rows are few."""
     layer_norm: bool = setting(True, static=True)
     """Normalise hidden layers, which bounds predictions far from the data."""
     learning_rate: float = setting(2e-3, above=0)
@@ -71,12 +75,16 @@ class Ensemble(Procedure):
             activation="swish",
             layer_norm=self.layer_norm,
         )
-        outcome, known = _outcomes(task, task.log.row)
+        outcome, known = _outcomes(task, task.log.row[:: 1 + len(task) // _MOST_SCALING_ROWS])
         mean = jnp.nan_to_num(outcome.mean(0, where=known))
         spread = jnp.nan_to_num(outcome.std(0, where=known))
         scaler = Scaler(mean, jnp.where(spread > 1e-6 * jnp.abs(mean), 1 / spread, 0))
         unseen = jnp.full(self.members, jnp.inf, jnp.float32)
-        rows = _split_rows(split_key, len(task))
+        training, held_out = _split_rows(split_key, len(task))
+        if self.bootstrap:
+            resample_key = jax.random.fold_in(split_key, 1)
+            training = jax.random.choice(resample_key, training, (self.members, len(training)))
+        rows = jnp.atleast_2d(training), held_out
         return FitState(Trainable.of(mlp), mlp, unseen, jnp.int32(0), *rows, scaler)
 
     def loss(self, member: MLP, rows: Array, task: Task, scaler: Scaler) -> Array:
@@ -95,7 +103,8 @@ class Ensemble(Procedure):
 
     def advance(self, state: FitState, step: Step) -> tuple[FitState, Metrics]:
         shape = (self.members, self.batch_size)
-        rows = state.training_rows[jax.random.randint(step.key, shape, 0, len(state.training_rows))]
+        places = jax.random.randint(step.key, shape, 0, state.training_rows.shape[1])
+        rows = jnp.take_along_axis(state.training_rows, places, axis=1)
 
         def loss(mlp: MLP) -> tuple[Array, Array]:
             each = jax.vmap(self.loss, (0, 0, None, None))(
@@ -110,7 +119,7 @@ class Ensemble(Procedure):
         return self._keep_best(state, step.task)
 
     def settled(self, state: FitState) -> bool:
-        return bool(state.stale_rounds >= self.patience)
+        return bool((np.asarray(state.stale_rounds) >= self.patience).all())
 
     def _keep_best(self, state: FitState, task: Task) -> FitState:
         loss = jax.vmap(self.loss, (0, None, None, None))(
@@ -137,6 +146,7 @@ class Ensemble(Procedure):
             disagreement_quantiles=jnp.zeros(QUANTILES),
             held_out_errors=jnp.zeros(len(ERRORS)),
             action_space=action_space,
+            wiring=task.wiring,
             gaussian=self.gaussian,
             can_end=bool(np.asarray(task.log.discount).min() == 0),
         )
@@ -145,12 +155,12 @@ class Ensemble(Procedure):
 
 
 def _outcomes(task: Task, rows: Array) -> tuple[Array, Array]:
-    """The change of state beside the raw reward, and which of those entries the log knows."""
+    """The change of state beside the raw reward, and which of those entries are to be learned."""
     batch = task.log.take(rows)
     change = batch.next_observation - batch.observation
     outcome = jnp.column_stack([change, task.reward_scaler.undo(batch.reward)])
-    is_reward = jnp.arange(outcome.shape[-1]) == task.observation_size
-    return outcome, task.has_successor[rows, None] | is_reward
+    known = task.has_successor[rows, None] & task.wiring.predicted(task.observation_size)
+    return outcome, jnp.column_stack([known, jnp.ones(len(known), bool)])
 
 
 def _split_rows(key: Array, count: int) -> tuple[Array, Array]:
@@ -169,7 +179,7 @@ def _errors(model: WorldModel, task: Task, rows: Array) -> Array:
     state_error = jnp.square(predicted.next_observation.mean(0) - batch.next_observation)
     reward_error = jnp.square(predicted.reward.mean(0) - task.reward_scaler.undo(batch.reward))
     ends, ended = predicted.ending.mean(0) > 0.5, batch.discount == 0
-    state_error = state_error.mean(where=task.has_successor[rows, None])
+    state_error = state_error.mean(where=_outcomes(task, rows)[1][:, :-1])
     return jnp.array([jnp.sqrt(state_error), jnp.sqrt(reward_error.mean()), ends.mean(where=ended)])
 
 

@@ -1,4 +1,4 @@
-"""Reward and ending functions that the user knows, in place of the learned ones."""
+"""A world model joined with what the user knows: actuators, and reward and ending functions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,14 +41,13 @@ class WithKnown(Dynamics):
     known: Known = eqx.field(static=True)
 
     def predict(self, observation: Array, action: Array) -> Prediction:
+        raw = self.model.observation_scaler.undo
+        action = self.model.wiring.actuate(raw(observation), action, self.model.action_space)
         predicted = self.model.predict(observation, action)
-        space = self.model.action_space
-        if isinstance(space, Discrete):
+        if isinstance(self.model.action_space, Discrete):
             raw_action, action_shape = action.argmax(-1), "()"
         else:
-            low, high = jnp.array(space.low), jnp.array(space.high)
-            raw_action, action_shape = low + (action + 1) / 2 * (high - low), "(a)"
-        raw = self.model.observation_scaler.undo
+            raw_action, action_shape = self.model.raw_action(action), "(a)"
 
         def apply(function: StepFunction) -> Array:
             over_rows = jnp.vectorize(function, signature=f"(s),{action_shape},(s)->()")

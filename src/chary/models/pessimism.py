@@ -43,6 +43,11 @@ def relative_disagreement(prediction: Prediction, model: Dynamics) -> Array:
     return prediction.disagreement / model.logged_disagreement(_REFERENCE_QUANTILE)
 
 
+def value_spread(next_values: Array, prediction: Prediction) -> Array:
+    """std_i V(s′_i), where an ending is worth 0."""
+    return (next_values * (1 - prediction.ending)).std(0, ddof=1)
+
+
 def shift_discount(batch: Batch, share: Array, worst_value: Array) -> Batch:
     """Q = r + γ[(1 − ε)·V(s′) + ε·V_worst], as a transition. ε is `share`, capped at 1."""
     moved = batch.discount * jnp.fmin(share, 1)
@@ -69,9 +74,9 @@ class DisagreementPenalty:
 
     def __call__(self, imagined: Imagined, outlook: Outlook) -> Imagined:
         batch, prediction, _ = imagined
-        values = outlook.value(prediction.next_observation) * (1 - prediction.ending)
+        spread = value_spread(outlook.value(prediction.next_observation), prediction)
         penalty = self.state_weight * relative_disagreement(prediction, outlook.model)
-        penalty += self.value_weight * values.std(0, ddof=1)
+        penalty += self.value_weight * spread
         reward = jnp.fmax(batch.reward - penalty, outlook.floor)
         return imagined._replace(batch=batch._replace(reward=reward))
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from chary.core.procedure import Metrics
@@ -13,11 +14,13 @@ from chary.models.pessimism import CERTAIN, HALTED, Imagined, Outlook, Rule
 
 
 def imagine(
-    observation: Array, action: Array, task: Task, outlook: Outlook, key: Array
+    observation: Array, rows: Array, action: Array, task: Task, outlook: Outlook, key: Array
 ) -> Imagined:
     """One step from each row, as a member drawn at random predicts it."""
     member_key, noise_key, ending_key = jax.random.split(key, 3)
     prediction = outlook.model.predict(observation, action)
+    replayed = replay_context(prediction.next_observation, rows, task)
+    prediction = prediction._replace(next_observation=replayed)
     members, count = prediction.ending.shape
     drawn = jax.random.randint(member_key, (count,), 0, members), jnp.arange(count)
     noise = prediction.noise[drawn] * jax.random.normal(noise_key, prediction.noise.shape[1:])
@@ -39,17 +42,27 @@ def imagine(
     return Imagined(batch, prediction, jnp.full(count, CERTAIN))
 
 
+def replay_context(after: Array, rows: Array, task: Task) -> Array:
+    """Next observations with the context that followed those rows of the log."""
+    if not task.wiring.context:
+        return after
+    is_context = np.isin(np.arange(task.observation_size), task.wiring.context)
+    return jnp.where(is_context, task.log.next_observation[rows], after)
+
+
 class Rollouts(NamedTuple):
     observation: Array
+    row: Array
+    """The row of the log whose context each roll-out is in."""
     age: Array
     last_length: Array
     """The length of the roll-out that each place held before."""
     last_depth: Array
 
     @staticmethod
-    def begin(observation: Array) -> "Rollouts":
-        zeros = jnp.zeros(len(observation), jnp.int32)
-        return Rollouts(observation, zeros, zeros, zeros)
+    def begin(rows: Array, task: Task) -> "Rollouts":
+        zeros = jnp.zeros(len(rows), jnp.int32)
+        return Rollouts(task.log.observation[rows], rows, zeros, zeros, zeros)
 
     def advance(
         self,
@@ -61,15 +74,20 @@ class Rollouts(NamedTuple):
         outlook: Outlook,
         key: Array,
     ) -> tuple["Rollouts", Batch]:
-        """Take one pessimistic step. Roll-outs that stop move to their row of `restarts`."""
-        imagined = imagine(self.observation, action, task, outlook, key)
+        """Take one pessimistic step. Roll-outs that stop restart at the log's rows `restarts`."""
+        imagined = imagine(self.observation, self.row, action, task, outlook, key)
         for rule in rules:
             imagined = rule(imagined, outlook)
         batch, _, depth = imagined
-        age = self.age + jnp.maximum(depth, 1)
+        span = jnp.maximum(depth, 1)
+        age = self.age + span
         stops = (batch.discount == 0) | (age >= horizon)
+        if task.wiring.context:
+            stops |= task.last[self.row]
+        restarted = task.log.observation[restarts]
         return Rollouts(
-            observation=jnp.where(stops[:, None], restarts, batch.next_observation),
+            observation=jnp.where(stops[:, None], restarted, batch.next_observation),
+            row=jnp.where(stops, restarts, jnp.minimum(self.row + span, len(task) - 1)),
             age=jnp.where(stops, 0, age),
             last_length=jnp.where(stops, age, self.last_length),
             last_depth=depth,

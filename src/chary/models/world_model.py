@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from chary.core.spaces import Space
+from chary.core.spaces import Discrete, Space
 from chary.core.task import Dynamics, Prediction, Scaler
+from chary.core.wiring import Wiring
 from chary.nets.mlp import MLP
 
 QUANTILES = 2001
@@ -56,8 +57,13 @@ class WorldModel(Dynamics):
     held_out_errors: Array
     """One number for each name in `ERRORS`, NaN where the held-out rows cannot tell."""
     action_space: Space = eqx.field(static=True)
+    wiring: Wiring = eqx.field(static=True)
     gaussian: bool = eqx.field(static=True)
     can_end: bool = eqx.field(static=True)
+
+    @property
+    def members(self) -> int:
+        return len(self.mlp.weights[0])
 
     @property
     def errors(self) -> dict[str, float | None]:
@@ -88,9 +94,26 @@ class WorldModel(Dynamics):
             self.ending_weight * largest_gap(heads.outcome[..., -1:], both_end),
         )
         finite = jnp.isfinite(outcome).all((0, -1))
-        return Prediction(
-            observation + change, reward, ending, noise, jnp.where(finite, disagreement, jnp.inf)
+        after = self._remember(observation + change, observation, action)
+        return Prediction(after, reward, ending, noise, jnp.where(finite, disagreement, jnp.inf))
+
+    def raw_action(self, action: Array) -> Array:
+        """A unit action in the user's units. A one-hot one stays as it is."""
+        if isinstance(self.action_space, Discrete):
+            return action
+        low, high = jnp.array(self.action_space.low), jnp.array(self.action_space.high)
+        return low + (action + 1) / 2 * (high - low)
+
+    def _remember(self, after: Array, observation: Array, action: Array) -> Array:
+        """Fill in the states that are copies of earlier states and actions."""
+        if not self.wiring.memory:
+            return after
+        states, sources = np.transpose(self.wiring.memory)
+        raw = jnp.concatenate(
+            [self.observation_scaler.undo(observation), self.raw_action(action)], -1
         )
+        scaler = jax.tree.map(lambda column: column[states], self.observation_scaler)
+        return after.at[..., states].set(scaler(raw[..., sources]))
 
     def logged_disagreement(self, quantile: float | Array) -> Array:
         levels = jnp.linspace(0, 1, QUANTILES)

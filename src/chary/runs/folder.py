@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -26,6 +26,7 @@ RESUME_MODEL = "resume-model.safetensors"
 
 # The manifest comes last, so that a folder cleared only in part is still known as a run.
 _FILES = (RESUME, RESUME_MODEL, POLICY, MODEL, METRICS, "events.out.tfevents.*", MANIFEST)
+_LOCK = ".lock"
 _LIBRARIES = ("chary", "jax", "equinox", "optax", "numpy")
 
 
@@ -41,11 +42,7 @@ class RunFolder:
         if self.path.is_file():
             raise InputError(f"{self.path} is a file; a run needs a folder")
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"another process is training in {self.path}") from None
-        with lock:
+        with self._lock():
             if resume and (self.path / MANIFEST).exists():
                 self._check_same_run(plan)
             else:
@@ -59,6 +56,21 @@ class RunFolder:
                 if self._files() == [self.path / MANIFEST]:
                     (self.path / MANIFEST).unlink()
                 raise
+
+    def remove(self) -> None:
+        """Remove the run's own files, and then the folder if it holds no others."""
+        with self._lock():
+            for file in self._files():
+                file.unlink()
+        (self.path / _LOCK).unlink(missing_ok=True)
+        if not any(self.path.iterdir()):
+            self.path.rmdir()
+
+    def _lock(self) -> AbstractContextManager[Any]:
+        try:
+            return FileLock(self.path / _LOCK).acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"another process is training in {self.path}") from None
 
     def _files(self) -> list[Path]:
         return [file for pattern in _FILES for file in self.path.glob(pattern)]

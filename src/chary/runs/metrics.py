@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tensorboardX import SummaryWriter
 
-from chary.core.files import atomic
+from chary.core.files import write_table
 from chary.runs.folder import METRICS
 
 Row = dict[str, float]
@@ -27,10 +27,7 @@ def metrics_writer(folder: Path, done: int) -> Iterator[Callable[[list[Row]], No
             nonlocal done
             if not rows:
                 return
-            with atomic(folder / METRICS) as partial, partial.open("w", newline="") as file:
-                table = csv.DictWriter(file, rows[0], lineterminator="\n")
-                table.writeheader()
-                table.writerows(rows)
+            write_table(folder / METRICS, rows)
             for row in rows:
                 if row["step"] > done:
                     for name in row.keys() - {"step"}:

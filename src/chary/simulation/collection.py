@@ -19,11 +19,12 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from chary.core.dataset import Dataset
+from chary.core.method import whole
 from chary.core.progress import console, progress
 from chary.data.d4rl_catalogue import TASKS, env_options
 from chary.data.gym_spaces import declared_by
 from chary.simulation.behaviours import Behaviour, PolicySource, choose_behaviour
-from chary.simulation.environments import as_action, as_row, check_at_least, make_env, spec_of
+from chary.simulation.environments import as_action, as_row, make_env, spec_of
 
 _D4RL_SCALES = {
     TASKS[name].env_id: TASKS[name].reference_returns
@@ -52,8 +53,8 @@ def collect(
 
     Long collections are shared among up to `workers` processes: by default, one for each core.
     """
-    check_at_least(1, steps=steps, workers=workers)
-    check_at_least(0, seed=seed)
+    steps, seed = whole("steps", steps, low=1), whole("seed", seed, low=0)
+    workers = None if workers is None else whole("workers", workers, low=1)
     episodes, total = [], 0
     with closing(collecting_env(env_id)) as env:
         behaviour = choose_behaviour(policy, env)

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from chary.core.errors import InputError
-from chary.data.d4rl_catalogue import env_options
+from chary.data.d4rl_catalogue import env_options, task_scored_by
 
 DEFAULT_STEP_CAP = 1000
 """Where episodes are cut off in an environment that sets no time limit of its own."""
@@ -48,6 +48,19 @@ def make_env(
     return env
 
 
+def reference_returns_in(
+    env_id: str, logged_in: str | None, references: Any
+) -> tuple[float, float] | None:
+    """A dataset's reference returns, if `env_id` is the task that they were measured in."""
+    if not (references and logged_in):
+        return None
+    same_task = {logged_in}
+    if task_scored_by(references):
+        same_task.add(logged_in.replace("-v5", "-v4"))
+    low, high = references
+    return (low, high) if env_id in same_task else None
+
+
 def spec_of(env: gymnasium.Env) -> EnvSpec:
     assert env.spec is not None
     return env.spec
@@ -68,9 +81,3 @@ def as_action(action: Any, space: gymnasium.Space) -> Any:
         return int(action)
     action = np.asarray(action, space.dtype).reshape(space.shape or ())
     return action.clip(space.low, space.high) if isinstance(space, spaces.Box) else action
-
-
-def check_at_least(minimum: int, **counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and count < minimum:
-            raise InputError(f"{name} must be at least {minimum}, not {count}")

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 
+from chary.core.method import whole
 from chary.core.progress import progress
 from chary.core.spaces import Continuous
 from chary.data.d4rl_catalogue import task_scored_by
 from chary.simulation.controller import check_match, decide
-from chary.simulation.environments import as_action, as_row, check_at_least, make_env, spec_of
+from chary.simulation.environments import as_action, as_row, make_env, spec_of
 
 if TYPE_CHECKING:
     from chary.core.policy import Policy
@@ -81,8 +82,8 @@ def evaluate_in_env(
     `max_steps` replaces the environment's time limit, which is 1,000 steps where it has none.
     Pass a dataset's `reference_returns` for a normalised score.
     """
-    check_at_least(1, episodes=episodes, max_steps=max_steps)
-    check_at_least(0, seed=seed)
+    episodes, seed = whole("episodes", episodes, low=1), whole("seed", seed, low=0)
+    max_steps = None if max_steps is None else whole("max_steps", max_steps, low=1)
     with ExitStack() as stack:
         envs = [
             stack.enter_context(make_env(env_id, reference_returns, max_steps))

@@ -1,7 +1,6 @@
 """What every study has in common: settings in; a table, figures and raw results out."""
 
 import abc
-import csv
 import dataclasses
 import json
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from chary.core.files import atomic
+from chary.core.files import atomic, write_table
 from chary.core.method import Settings
 
 
@@ -32,10 +31,7 @@ class Study(Settings):
         """Write `table.csv`, `results.json` and a PNG for each figure."""
         out.mkdir(parents=True, exist_ok=True)
         results = self.measure()
-        with atomic(out / "table.csv") as path, path.open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(results.table[0]))
-            writer.writeheader()
-            writer.writerows(results.table)
+        write_table(out / "table.csv", results.table)
         with atomic(out / "results.json") as path:
             record = {"settings": dataclasses.asdict(self), **results.raw}
             path.write_text(json.dumps(record, default=_plain))

@@ -1,6 +1,6 @@
 """The one training loop, and what drives it."""
 
-from chary.training.learning import Run
+from chary.training.outcome import Run
 from chary.training.train import train
 from chary.training.world_models import fit_model
 

@@ -1,9 +1,9 @@
-"""Running one neural learner to its end."""
+"""Running neural learners to their end."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -18,25 +18,15 @@ from chary.core.task import Task
 from chary.models.known import Known, WithKnown
 from chary.models.world_model import WorldModel
 from chary.nets.actors import Standardized
-from chary.runs.folder import METRICS, MODEL, POLICY, RESUME, RunFolder, load_model, load_policy
-from chary.runs.metrics import Row, metrics_writer, read_metrics
+from chary.runs.folder import POLICY, RESUME
+from chary.runs.metrics import metrics_writer
 from chary.runs.tensors import save_part
-from chary.training.driver import Position, drive, start
+from chary.training.convoy import Convoy, Position, travel
+from chary.training.driver import drive, load_position, save_position
+from chary.training.job import Job
+from chary.training.outcome import Run, conclude
 
 _RUNAWAY_FACTOR = 100
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    policy: Policy
-    summary: dict[str, Any]
-    """What `chary train` prints."""
-    metrics: list[Row] = field(default_factory=list, repr=False)
-    """The rows of `metrics.csv`."""
-    world_model: WorldModel | None = field(default=None, repr=False)
-    value: Callable[[Any], np.ndarray] | None = field(default=None, repr=False)
-    """A neural learner's own estimate of V for rows of observations, in the log's units.
-    Only the call that did the training has it."""
 
 
 def build_task(learner: Learner, data: Dataset, model: WorldModel | None, known: Known) -> Task:
@@ -44,75 +34,71 @@ def build_task(learner: Learner, data: Dataset, model: WorldModel | None, known:
         return Task.from_dataset(data, learner.reward_scaling)
     can_end = model.can_end or known.ending is not None
     task = Task.from_dataset(data, learner.reward_scaling, model.observation_scaler, can_end)
-    return replace(task, model=model if known == Known() else WithKnown(model, known))
+    return replace(task, model=WithKnown(model, known))
 
 
 def learn(
-    learner: Learner,
-    data: Dataset,
+    jobs: Sequence[Job],
     task: Task,
-    steps: int,
-    seed: int,
-    folder: RunFolder | None,
-    allow_runaway_values: bool,
-) -> Run:
-    def policy(position: Position) -> Policy:
-        actor = Standardized(task.observation_scaler, learner.actor(position.state))
-        return Policy.for_data(data, actor)
+    report: Callable[[Convoy, Convoy], None],
+    travel: Callable[[Convoy, Task], Iterator[Convoy]] = travel,
+) -> list[Run | DivergenceError]:
+    """Train jobs of one structure, which have all come equally far, in one compiled program."""
+    starts = [load_position(job.learner, task, job.checkpoint) for job in jobs]
+    convoy = Convoy.of(
+        [job.learner for job in jobs],
+        [jax.random.PRNGKey(job.seed) for job in jobs],
+        starts,
+        jobs[0].steps,
+        [_value_limit(job, task) for job in jobs],
+    )
+    with ExitStack() as stack:
+        savers = [stack.enter_context(_saving(job, task, convoy.done)) for job in jobs]
+        ends = drive(convoy, travel(convoy, task), lambda run, at: savers[run](at), report)
+    return [_outcome(job, task, end) for job, end in zip(jobs, ends, strict=True)]
 
-    key, horizon = jax.random.key(seed), float(task.horizon(learner.discount))
-    largest_value = max(np.abs(task.reward_range).max(), 1) * horizon
-    value_limit = math.inf if allow_runaway_values else _RUNAWAY_FACTOR * largest_value
-    checkpoint = None if folder is None else folder.path / RESUME
-    position = start(learner, task, key, checkpoint)
-    with _publishing(folder, position.done, policy) as publish:
-        position = drive(
-            learner,
-            task,
-            key,
-            position,
-            steps,
-            label=learner.name,
-            checkpoint=checkpoint,
-            on_checkpoint=publish,
-            value_limit=value_limit,
-        )
 
-    def value(observations: Any) -> np.ndarray:
-        rows = task.observation_scaler(jnp.array(observations, jnp.float32, ndmin=2))
-        scaled = jax.jit(type(learner).value)(learner, position.state, rows, task)
-        return np.asarray(scaled * task.reward_scaler.spread + task.reward_scaler.shift * horizon)
+def _value_limit(job: Job, task: Task) -> float:
+    if job.allow_runaway_values:
+        return math.inf
+    largest_reward = max(np.abs(task.reward_range).max(), 1)
+    return _RUNAWAY_FACTOR * largest_reward * float(task.horizon(job.learner.discount))
 
-    summary = {"steps": position.done, "updates_per_second": position.done / position.seconds}
-    return Run(policy(position), summary, position.rows(), value=value)
+
+def _policy(job: Job, task: Task, position: Position) -> Policy:
+    actor = jax.device_put(job.learner.actor(position.state))
+    return Policy.for_data(job.data, Standardized(task.observation_scaler, actor))
 
 
 @contextmanager
-def _publishing(
-    folder: RunFolder | None, done: int, policy: Callable[[Position], Policy]
-) -> Iterator[Callable[[Position], None]]:
-    """Yield what writes a checkpoint's policy and metrics, and record a divergence."""
-    if folder is None:
+def _saving(job: Job, task: Task, done: int) -> Iterator[Callable[[Position], None]]:
+    """Yield what writes a position's checkpoint, policy and metrics."""
+    if job.folder is None:
         yield lambda position: None
         return
-    with metrics_writer(folder.path, done) as write_metrics:
+    path = job.folder.path
+    with metrics_writer(path, done) as write_metrics:
 
-        def publish(position: Position) -> None:
-            save_part(folder.path / POLICY, policy(position))
+        def save(position: Position) -> None:
+            save_position(position, path / RESUME)
+            save_part(path / POLICY, _policy(job, task, position))
             write_metrics(position.rows())
 
-        try:
-            yield publish
-        except DivergenceError:
-            folder.update(status="diverged")
-            raise
+        yield save
 
 
-def finished_run(folder: RunFolder) -> Run:
-    path = folder.path
-    return Run(
-        load_policy(path),
-        folder.manifest["summary"],
-        read_metrics(path) if (path / METRICS).exists() else [],
-        load_model(path) if (path / MODEL).exists() else None,
-    )
+def _outcome(job: Job, task: Task, end: Position) -> Run | DivergenceError:
+    if end.failure:
+        if job.folder is not None:
+            job.folder.update(status="diverged")
+        return DivergenceError(end.failure)
+    learner = job.learner
+
+    def value(observations: Any) -> np.ndarray:
+        rows = task.observation_scaler(jnp.array(observations, jnp.float32, ndmin=2))
+        scaled = jax.jit(type(learner).value)(learner, end.state, rows, task)
+        shift = task.reward_scaler.shift * task.horizon(learner.discount)
+        return np.asarray(scaled * task.reward_scaler.spread + shift)
+
+    summary = {"steps": end.done, "updates_per_second": end.done / end.seconds}
+    return conclude(job, Run(_policy(job, task, end), summary, end.rows(), value=value))

@@ -1,6 +1,7 @@
 """The one compiled loop. A step's randomness depends only on its number, so a run gives the same
 result wherever it is paused."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -55,6 +56,32 @@ def advance(
         return jax.lax.fori_loop(*bounds, one_step, Carry(state, carry.totals))
 
     return _strongly_typed(jax.lax.fori_loop(start // length, -(-stop // length), one_round, carry))
+
+
+@jax.jit
+def begin_each(procedures: Procedure, task: Task, keys: Array) -> Carry:
+    """`begin` for stacked runs."""
+    return _each(lambda procedure, key: begin(procedure, task, key), procedures, keys)
+
+
+@jax.jit
+def advance_each(
+    procedures: Procedure, task: Task, keys: Array, carries: Carry, *span: int
+) -> Carry:
+    """`advance` for stacked runs, which share the task and the span of steps."""
+
+    def advance_one(procedure: Procedure, key: Array, carry: Carry) -> Carry:
+        return advance(procedure, task, key, carry, *span)
+
+    return _each(advance_one, procedures, keys, carries)
+
+
+def _each(function: Callable[..., Carry], *stacked: Any) -> Carry:
+    if len(jax.tree.leaves(stacked)[0]) > 1:
+        return jax.vmap(function)(*stacked)
+    # Without vmap, a lone run takes only one branch of each condition.
+    alone = function(*jax.tree.map(lambda leaf: leaf[0], stacked))
+    return jax.tree.map(lambda leaf: leaf[None], alone)
 
 
 def _strongly_typed(carry: Carry) -> Carry:

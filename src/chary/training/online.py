@@ -14,7 +14,7 @@ from chary.algorithms.sac import SoftActorCritic, SoftState
 from chary.core.buffer import Buffer
 from chary.core.dataset import Dataset
 from chary.core.errors import InputError
-from chary.core.method import setting
+from chary.core.method import setting, whole
 from chary.core.procedure import Step
 from chary.core.progress import progress
 from chary.core.spaces import Continuous
@@ -23,7 +23,6 @@ from chary.nets.actors import SquashedActor
 from chary.nets.optimizer import Trainable
 from chary.simulation.behaviours import Behaviour, GaussianNetwork, choose_behaviour
 from chary.simulation.collection import Episode, as_dataset, collecting_env, play
-from chary.simulation.environments import check_at_least
 from chary.training import loop
 
 _CHUNK = 100
@@ -71,8 +70,7 @@ def collect_online(
 
     The first twentieth of the steps, or 5,000 if that is fewer, are random. `settings` are SAC's.
     """
-    check_at_least(_CHUNK, steps=steps)
-    check_at_least(0, seed=seed)
+    steps, seed = whole("steps", steps, low=_CHUNK), whole("seed", seed, low=0)
     learner, key = _OnlineSAC(**settings), jax.random.key(seed)
     episodes: list[Episode] = []
     with closing(collecting_env(env_id)) as env, progress("Learning online", steps) as report:
@@ -93,20 +91,20 @@ def collect_online(
         while True:
             # Rows enter in chunks of one size, so that adding them is compiled once.
             rows = jax.tree.map(lambda *parts: np.concatenate(parts), *waiting)
-            whole = len(rows.reward) // _CHUNK * _CHUNK
-            for at in range(0, whole, _CHUNK):
+            ready = len(rows.reward) // _CHUNK * _CHUNK
+            for at in range(0, ready, _CHUNK):
                 buffer = _add(buffer, rows.take(slice(at, at + _CHUNK)))
             learner = replace(learner, filled=int(buffer.filled))
             task = replace(task, log=buffer.rows)
-            carry = loop.advance(learner, task, key, carry, done, done + whole, steps)
-            done, behaviour = done + whole, _as_network(carry.state.actor.net, env)
+            carry = loop.advance(learner, task, key, carry, done, done + ready, steps)
+            done, behaviour = done + ready, _as_network(carry.state.actor.net, env)
 
             report(min(taken, steps))
             if taken >= steps or _reached(episodes, stop_return):
                 return Replay(as_dataset(episodes, env, env_id, steps), behaviour)
             episodes.append(play(env, behaviour, seed, len(episodes)))
             taken += len(episodes[-1].rewards)
-            waiting = [rows.take(slice(whole, None)), _transitions(episodes[-1], first, task)]
+            waiting = [rows.take(slice(ready, None)), _transitions(episodes[-1], first, task)]
 
 
 _add = jax.jit(Buffer.add, donate_argnums=0)

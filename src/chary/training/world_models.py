@@ -1,17 +1,20 @@
 """Getting a world model for a run: from its folder if it is there, and otherwise by fitting."""
 
+import math
 from pathlib import Path
 
 import jax
 
 from chary.core.dataset import Dataset
-from chary.core.errors import InputError
+from chary.core.errors import DivergenceError, InputError
+from chary.core.progress import progress
 from chary.core.task import Task
 from chary.models.fitting import Ensemble
 from chary.models.world_model import WorldModel
 from chary.runs.folder import MODEL, RESUME_MODEL, RunFolder
 from chary.runs.tensors import load_part, save_part
-from chary.training.driver import drive, start
+from chary.training.convoy import Convoy, Position, travel
+from chary.training.driver import drive, load_position, save_position
 
 
 def fit_model(data: Dataset, ensemble: Ensemble | None = None, *, seed: int = 0) -> WorldModel:
@@ -23,11 +26,19 @@ def _fit(data: Dataset, ensemble: Ensemble, seed: int, checkpoint: Path | None) 
     if data.state_space.kind == "discrete":
         raise InputError("a neural world model needs continuous states; see `chary.tabular`")
     task = Task.from_dataset(data)
-    key = jax.random.fold_in(jax.random.key(seed), 1)
-    position = start(ensemble, task, key, checkpoint)
-    steps = ensemble.most_steps(task)
-    position = drive(ensemble, task, key, position, steps, label="model", checkpoint=checkpoint)
-    return ensemble.finish(position.state, task, data.action_space)
+    key = jax.random.fold_in(jax.random.PRNGKey(seed), 1)
+    start, steps = load_position(ensemble, task, checkpoint), ensemble.most_steps(task)
+    convoy = Convoy.of([ensemble], [key], [start], steps, [math.inf])
+
+    def save(run: int, position: Position) -> None:
+        if checkpoint is not None:
+            save_position(position, checkpoint)
+
+    with progress("model", steps, start.done) as report:
+        (end,) = drive(convoy, travel(convoy, task), save, lambda _, after: report(after.done))
+    if end.failure:
+        raise DivergenceError(f"the world model's {end.failure}")
+    return ensemble.finish(end.state, task, data.action_space)
 
 
 def model_for_run(
@@ -53,5 +64,7 @@ def check_fits(model: WorldModel, data: Dataset, ensemble: Ensemble) -> None:
             f"the world model was fitted to the actions {model.action_space}, but the data has "
             f"{data.action_space}"
         )
+    if model.wiring != data.wiring:
+        raise InputError("the world model was fitted with other context, history or rate limits")
     if ensemble.gaussian and not model.gaussian:
         raise InputError("this learner needs a Gaussian world model; the one given is not")

@@ -1,0 +1,205 @@
+"""Places where work runs side by side: this process, worker processes, or devices."""
+
+import abc
+import os
+import queue
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import joblib
+import numpy as np
+from joblib.externals.loky import ProcessPoolExecutor
+
+from chary.core.errors import CharyError
+from chary.core.progress import console
+from chary.core.task import Task
+from chary.training.convoy import Convoy, travel
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+LEG_SECONDS = 15.0
+"""How long a worker trains before it hands its runs back, and so the most that a kill can cost."""
+
+
+class Lane(abc.ABC):
+    """Does one thing at a time."""
+
+    stopped = False
+
+    @abc.abstractmethod
+    def call(self, function: Callable[..., R], *arguments: Any) -> R:
+        """`function(*arguments)`, computed in this lane."""
+
+    @abc.abstractmethod
+    def travel(self, convoy: Convoy, task: Task) -> Iterator[Convoy]:
+        """`chary.training.convoy.travel`, computed in this lane."""
+
+    def stop(self) -> None:
+        """Make the work in hand raise `KeyboardInterrupt` soon."""
+        self.stopped = True
+
+    def check_going(self) -> None:
+        if self.stopped:
+            raise KeyboardInterrupt
+
+
+@dataclass
+class DeviceLane(Lane):
+    """One of this process's own devices."""
+
+    device: Any
+
+    def call(self, function: Callable[..., R], *arguments: Any) -> R:
+        return function(*arguments)
+
+    def travel(self, convoy: Convoy, task: Task) -> Iterator[Convoy]:
+        elsewhere = task.log.reward.devices() != {self.device}
+        for reached in travel(convoy, jax.device_put(task, self.device) if elsewhere else task):
+            yield reached
+            self.check_going()
+
+
+class RemoteLane(Lane):
+    """Another process. It keeps nothing between calls, so a lost call can simply be made again."""
+
+    @abc.abstractmethod
+    def shared(self, task: Task) -> Any:
+        """What stands for the task's arrays in a call."""
+
+    def travel(self, convoy: Convoy, task: Task) -> Iterator[Convoy]:
+        while not convoy.over:
+            convoy = self.call(_leg, convoy, self.shared(task), LEG_SECONDS)
+            yield convoy
+
+
+def _leg(convoy: Convoy, shared: Any, seconds: float) -> Convoy:
+    task = jax.tree.map(lambda x: np.load(x, "r") if isinstance(x, Path) else x, shared)
+    deadline = time.monotonic() + seconds
+    journey = travel(convoy, jax.device_put(task, may_alias=True))
+    reached = next(stop for stop in journey if stop.over or time.monotonic() > deadline)
+    return replace(reached, carry=jax.device_get(reached.carry))
+
+
+@dataclass
+class Shelf:
+    """Publishes each task once, for all lanes."""
+
+    publish: Callable[[Task], Any]
+    _held: dict[int, tuple[Task, Any]] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __call__(self, task: Task) -> Any:
+        with self._lock:
+            if id(task) not in self._held:
+                self._held[id(task)] = task, self.publish(jax.device_get(task))
+            return self._held[id(task)][1]
+
+
+class ProcessLane(RemoteLane):
+    """A worker on this machine, which maps the task's arrays from files and so shares them."""
+
+    def __init__(self, threads: int, shelf: Shelf) -> None:
+        self.shelf = shelf
+        limits = {"PJRT_NPROC": str(threads), "OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
+        self.worker = ProcessPoolExecutor(1, initializer=_serve, initargs=[os.getpid()], env=limits)
+
+    def shared(self, task: Task) -> Any:
+        return self.shelf(task)
+
+    def call(self, function: Callable[..., R], *arguments: Any) -> R:
+        try:
+            return self.worker.submit(function, *arguments).result()
+        except RuntimeError as error:
+            self.check_going()
+            if isinstance(error, BrokenExecutor):
+                raise CharyError(
+                    "a worker was killed, perhaps for want of memory; go on with --resume and "
+                    "fewer --workers"
+                ) from error
+            raise
+
+    def stop(self) -> None:
+        super().stop()
+        self.worker.shutdown(kill_workers=True)
+
+
+def _serve(parent: int) -> None:
+    """Leave Ctrl-C and progress to the parent, and never outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    console.quiet = True
+
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def _as_files(task: Task, folder: str) -> Any:
+    def store(array: np.ndarray) -> Path:
+        with tempfile.NamedTemporaryFile(dir=folder, suffix=".npy", delete=False) as file:
+            np.save(file, array)
+        return Path(file.name)
+
+    return replace(task, log=jax.tree.map(store, task.log))
+
+
+def available_lanes() -> int:
+    return joblib.cpu_count() if jax.default_backend() == "cpu" else jax.local_device_count()
+
+
+@contextmanager
+def local_lanes(count: int) -> Iterator[Sequence[Lane]]:
+    """One lane for each device or, on a lone CPU, processes that divide its cores.
+
+    XLA gains little from a second core, so a process for each is the faster way to use them.
+    """
+    devices = jax.local_devices()
+    if count == 1 or len(devices) > 1 or devices[0].platform != "cpu":
+        yield [DeviceLane(device) for device in devices[:count]]
+        return
+    with tempfile.TemporaryDirectory(prefix="chary-") as folder, ExitStack() as stack:
+        shelf = Shelf(lambda task: _as_files(task, folder))
+        lanes = [ProcessLane(max(1, joblib.cpu_count() // count), shelf) for _ in range(count)]
+        for lane in lanes:
+            stack.callback(lane.stop)
+        yield lanes
+
+
+def spread(work: Callable[[Lane, T], R], items: Sequence[T], lanes: Sequence[Lane]) -> list[R]:
+    """`work(lane, item)` for each item, in whichever lane is free. An error stops all lanes."""
+    if len(lanes) == 1 and isinstance(lanes[0], DeviceLane):
+        return [work(lanes[0], item) for item in items]
+    free: queue.SimpleQueue[Lane] = queue.SimpleQueue()
+    for lane in lanes:
+        free.put(lane)
+
+    def in_free_lane(item: T) -> R:
+        lane = free.get()
+        try:
+            lane.check_going()
+            return work(lane, item)
+        finally:
+            free.put(lane)
+
+    with ThreadPoolExecutor(len(lanes)) as threads:
+        futures = [threads.submit(in_free_lane, item) for item in items]
+        try:
+            for future in as_completed(futures):
+                future.result()
+        except BaseException:
+            for lane in lanes:
+                lane.stop()
+            raise
+    return [future.result() for future in futures]

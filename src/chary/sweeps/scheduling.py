@@ -1,0 +1,139 @@
+"""Dividing jobs into chunks that each run as one compiled program, and running those."""
+
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+import jax
+
+from chary.core.errors import DivergenceError
+from chary.core.progress import progress
+from chary.core.task import Task
+from chary.sweeps.cluster import Cluster
+from chary.sweeps.lanes import Lane, available_lanes, local_lanes, spread
+from chary.training.convoy import Convoy
+from chary.training.driver import steps_done
+from chary.training.footprint import runs_that_fit
+from chary.training.job import Job
+from chary.training.learning import build_task, learn
+from chary.training.outcome import Run
+
+Outcome = Run | DivergenceError
+
+# Past this a GPU is full, and every run in a chunk holds files open.
+_LARGEST_CHUNK = 128
+_CLUSTER_CHUNK = 32
+
+
+def run_jobs(
+    jobs: Sequence[Job],
+    on_outcome: Callable[[Job, Outcome], None],
+    workers: int | None,
+    chunk: int | None,
+    cluster: Cluster | None,
+) -> float | None:
+    """Train every job, and return the updates a second that all lanes made together."""
+    if not jobs:
+        return None
+    if cluster is not None:
+        size = _CLUSTER_CHUNK if cluster.has_gpus else 1
+        divided = chunks(jobs, lambda job: size, len(cluster.lanes[:workers]), chunk)
+        return _run_chunks(divided, cluster.lanes[:workers], on_outcome)
+    count = workers or _lanes_that_fit(jobs)
+    divided = chunks(jobs, _chunk_size, count, chunk)
+    with local_lanes(min(count, len(divided))) as lanes:
+        return _run_chunks(divided, lanes, on_outcome)
+
+
+def _lanes_that_fit(jobs: Sequence[Job]) -> int:
+    if jax.default_backend() != "cpu":
+        return available_lanes()
+    kinds = {jax.tree.structure(job.learner): job for job in jobs}.values()
+    return max(1, min(available_lanes(), *(runs_that_fit(job, own_process=True) for job in kinds)))
+
+
+def _chunk_size(job: Job) -> int:
+    """A CPU gains nothing from vmap. A GPU takes as many runs as fill half of its memory."""
+    if jax.default_backend() == "cpu":
+        return 1
+    return max(1, min(runs_that_fit(job) // 2, _LARGEST_CHUNK))
+
+
+def task_key(job: Job) -> tuple[str, int]:
+    """Jobs of one sweep share a task if this is the same."""
+    return job.learner.reward_scaling, id(job.model)
+
+
+def chunks(
+    jobs: Sequence[Job], largest: Callable[[Job], int], lanes: int, asked: int | None
+) -> list[list[Job]]:
+    """Jobs of one structure, task and step, in even chunks that leave no lane without work."""
+    groups = defaultdict(list)
+    for job in jobs:
+        structure = jax.tree.structure(job.learner)
+        groups[structure, task_key(job), steps_done(job.checkpoint)].append(job)
+    divided = []
+    for group in groups.values():
+        size = asked or min(largest(group[0]), math.ceil(len(jobs) / lanes))
+        count = math.ceil(len(group) / size)
+        divided += [group[first::count] for first in range(count)]
+    return divided
+
+
+class Meter:
+    """Counts updates, and the time during which any lane was making some."""
+
+    def __init__(self) -> None:
+        self.updates = 0
+        self._busy: list[tuple[float, float]] = []
+        self._lock = threading.Lock()
+
+    def add(self, updates: int, seconds: float) -> None:
+        with self._lock:
+            now = time.perf_counter()
+            self.updates += updates
+            self._busy.append((now - seconds, now))
+
+    @property
+    def updates_per_second(self) -> float | None:
+        seconds, covered = 0.0, -math.inf
+        for start, end in sorted(self._busy):
+            seconds += max(0, end - max(start, covered))
+            covered = max(covered, end)
+        return self.updates / seconds if seconds else None
+
+
+def _run_chunks(
+    divided: Sequence[Sequence[Job]],
+    lanes: Sequence[Lane],
+    on_outcome: Callable[[Job, Outcome], None],
+) -> float | None:
+    tasks: dict[tuple[str, int], Task] = {}
+    for job, *_ in divided:
+        if task_key(job) not in tasks:
+            tasks[task_key(job)] = build_task(job.learner, job.data, job.model, job.known)
+    meter = Meter()
+    left = sum(len(jobs) * (jobs[0].steps - steps_done(jobs[0].checkpoint)) for jobs in divided)
+
+    def run(report: Callable[[int], None], lane: Lane, jobs: Sequence[Job]) -> None:
+        def count(before: Convoy, after: Convoy) -> None:
+            going = sum(failure is None for failure in before.failures)
+            meter.add(going * (after.done - before.done), after.seconds - before.seconds)
+            report(meter.updates)
+
+        with ExitStack() as stack:
+            for job in jobs:
+                stack.enter_context(job.claim(resume=True))
+            outcomes = learn(jobs, tasks[task_key(jobs[0])], count, lane.travel)
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            # A run's `value` holds its whole state, and a sweep may have thousands of runs.
+            on_outcome(job, replace(outcome, value=None) if isinstance(outcome, Run) else outcome)
+
+    with progress("updates", left) as report:
+        spread(partial(run, report), divided, lanes)
+    return meter.updates_per_second

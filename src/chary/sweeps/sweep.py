@@ -1,0 +1,124 @@
+"""From a method, a grid and a dataset to many runs and their table."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from chary.algorithms import variant_for
+from chary.core.dataset import Dataset
+from chary.core.errors import InputError
+from chary.core.files import write_table
+from chary.core.method import Method, whole
+from chary.core.progress import console
+from chary.models.known import Known
+from chary.models.world_model import WorldModel
+from chary.runs.folder import RunFolder
+from chary.simulation.environments import make_env
+from chary.sweeps.cluster import cluster_at
+from chary.sweeps.grid import MOST_RUNS, Grid, cells, folder_name, with_settings
+from chary.sweeps.preparing import left_to_train, make_room, with_models
+from chary.sweeps.scheduling import Outcome, run_jobs
+from chary.sweeps.table import RESULTS, SUMMARY, last_metrics, score_in_env, tables
+from chary.training.footprint import runs_that_fit
+from chary.training.job import DEFAULT_STEPS, Job
+from chary.training.outcome import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    table: list[dict[str, Any]]
+    """One row for each run: its settings, seed, status and last metrics."""
+    summary: list[dict[str, Any]]
+    """For each combination of settings and each metric, the interquartile mean over seeds."""
+    runs: list[Run | None]
+    """In the table's order, with None for a run that diverged."""
+    updates_per_second: float | None
+    """Of all runs together, or None if no update was left to make."""
+
+
+def sweep(
+    method: Method,
+    data: Dataset,
+    *,
+    seeds: int | Iterable[int] = 1,
+    grid: Grid | None = None,
+    steps: int = DEFAULT_STEPS,
+    out: str | Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    world_model: WorldModel | str | Path | None = None,
+    known: Known | str | None = None,
+    allow_runaway_values: bool = False,
+    env: str | None = None,
+    episodes: int = 10,
+    workers: int | None = None,
+    chunk: int | None = None,
+    ray: str | None = None,
+) -> Sweep:
+    """`train` for each seed and each combination of the grid's settings.
+
+    With `env`, each policy is scored there. `workers` is the number of processes or devices to
+    use, `chunk` the runs in one compiled program, and `ray` a cluster's address or "local".
+    """
+    if resume and (out is None or overwrite):
+        raise InputError("resuming needs the sweep's folder as `out`, and excludes overwriting")
+    method, folder = variant_for(method, data), None if out is None else Path(out)
+    seeds = _seeds(seeds)
+    workers = None if workers is None else whole("workers", workers, low=1)
+    chunk = None if chunk is None else whole("chunk", chunk, low=1)
+    grid_cells = cells(method, grid or {}, len(seeds))
+    places = [cell | {"seed": seed} for cell in grid_cells for seed in seeds]
+    jobs = []
+    for cell in grid_cells:
+        changed = with_settings(method, cell)
+        job = Job.checked(changed, data, steps, 0, None, world_model, known, allow_runaway_values)
+        world_model = job.model
+        runs_that_fit(job, wanted=min(chunk or 1, len(places)))
+        for seed in seeds:
+            own = RunFolder(folder / folder_name(cell | {"seed": seed})) if folder else None
+            jobs.append(replace(job, seed=seed, folder=own))
+    if env is not None:
+        whole("episodes", episodes, low=1)
+        make_env(env).close()
+    if folder is not None and not resume:
+        make_room(folder, overwrite)
+
+    outcomes: dict[Job, Outcome] = {}
+    returns: dict[Job, Future[dict[str, float]]] = {}
+    with ExitStack() as stack:
+        scoring = stack.enter_context(ThreadPoolExecutor(1))
+        stack.callback(scoring.shutdown, cancel_futures=True)
+
+        def record(job: Job, outcome: Outcome) -> None:
+            outcomes[job] = outcome
+            if not isinstance(outcome, Run):
+                console.print(f"{folder_name(places[jobs.index(job)])}: {outcome}")
+            elif env is not None:
+                returns[job] = scoring.submit(score_in_env, outcome, data, env, episodes)
+
+        cluster = None if ray is None else stack.enter_context(cluster_at(ray))
+        jobs = with_models(jobs, folder)
+        speed = run_jobs(left_to_train(jobs, record), record, workers, chunk, cluster)
+        scored = {job: future.result() for job, future in returns.items()}
+
+    runs = [run if isinstance(run := outcomes[job], Run) else None for job in jobs]
+    scores = [
+        None if run is None else scored.get(job, {}) | last_metrics(run)
+        for job, run in zip(jobs, runs, strict=True)
+    ]
+    result = Sweep(*tables(grid_cells, places, scores), runs, speed)
+    if folder is not None:
+        write_table(folder / RESULTS, result.table)
+        write_table(folder / SUMMARY, result.summary)
+    return result
+
+
+def _seeds(seeds: int | Iterable[int]) -> list[int]:
+    if not isinstance(seeds, Iterable):
+        seeds = range(whole("seeds", seeds, low=1))
+    if isinstance(seeds, range) and len(seeds) > MOST_RUNS:
+        raise InputError(f"a sweep has at most {MOST_RUNS:,} runs, not {len(seeds):,}")
+    return list(dict.fromkeys(whole("seed", seed, low=0) for seed in seeds))
