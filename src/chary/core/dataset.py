@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,8 +12,11 @@ import numpy as np
 from chary.core import arrays
 from chary.core.arrays import Limits
 from chary.core.episodes import split_episodes
+from chary.core.errors import InputError
 from chary.core.screening import screen
 from chary.core.spaces import Continuous, Discrete, Kind, Space
+from chary.core.tables.layout import Layout
+from chary.core.variation import unexplained
 from chary.core.wiring import Wiring
 
 ARRAY_FIELDS = (
@@ -56,6 +60,10 @@ class Dataset:
     reference_returns: tuple[float, float] | None = None
     """The returns that score 0 and 100, where the source defines them."""
     wiring: Wiring = field(default_factory=Wiring)
+    layout: Layout | None = None
+    """For a table, how its columns became these vectors."""
+    columns: tuple[dict[str, Any], ...] = ()
+    """For a table, the audit of each column as it was read."""
 
     @classmethod
     def from_arrays(
@@ -154,6 +162,8 @@ class Dataset:
         """The same transitions under other action limits. Actions left unnamed keep theirs."""
         if limits is None:
             return self
+        if self.layout is not None:
+            raise InputError("a table takes its limits as it is loaded; pass them to load_dataset")
         return replace(self, action_space=arrays.apply_limits(self.action_space, limits))
 
     def __len__(self) -> int:
@@ -181,9 +191,21 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of the transitions and their spaces, whatever file they came from."""
         digest = hashlib.sha256(repr((self.state_space, self.action_space)).encode())
+        if self.wiring != Wiring():
+            digest.update(repr(self.wiring).encode())
+        if self.layout is not None:
+            columns = (*self.layout.observed, *self.layout.actions)
+            digest.update(repr([column.labels for column in columns]).encode())
         for name in ARRAY_FIELDS[:-1]:  # Unpaired rewards are in no transition.
             digest.update(np.ascontiguousarray(getattr(self, name)).data)
         return digest.hexdigest()[:16]
+
+    @cached_property
+    def action_variation(self) -> dict[str, float]:
+        """For each action column, the share of its spread that the state leaves unexplained."""
+        layout = self.layout or Layout.of_spaces(self.state_space, self.action_space)
+        columns = zip(layout.actions, layout.decode_actions(self.actions), strict=True)
+        return {column.name: unexplained(self.observations, values) for column, values in columns}
 
     def describe(self) -> dict[str, Any]:
         """What was read and what was left out, as plain JSON values."""
@@ -209,11 +231,25 @@ class Dataset:
             description["rows_outside_limits"] = int(outside.sum())
         else:
             description["action_labels"] = [_printable(label) for label in actions.labels]
+        if self.layout is not None:
+            description |= self._describe_table(self.layout)
         return description | {
             "env_id": self.env_id,
             "reference_returns": self.reference_returns and list(self.reference_returns),
             "dropped": dict(self.dropped),
             "fingerprint": self.fingerprint,
+        }
+
+    def _describe_table(self, layout: Layout) -> dict[str, Any]:
+        amounts = {c.name: [c.low, c.high] for c in layout.actions if not c.labels}
+        return {
+            "action_names": [column.name for column in layout.actions],
+            **({"action_limits": amounts} if amounts else {}),
+            "rows": len(self) + sum(self.dropped.values()),
+            "step": layout.step and asdict(layout.step),
+            "columns": deepcopy(list(self.columns)),
+            "action_variation": dict(self.action_variation),
+            "mapping": layout.options.mapping,
         }
 
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from chary.core.errors import InputError
 
+LATE = "after the episode's ending"
+CUT_OFF = "last row of a cut-off episode, with no next state"
+
 
 class Episodes(NamedTuple):
     rows: np.ndarray
@@ -18,12 +21,12 @@ class Episodes(NamedTuple):
 def split_episodes(terminated: np.ndarray, ends: np.ndarray, successors_stored: bool) -> Episodes:
     """`ends` marks the last row of each recorded episode, and the log's last row is one too."""
     ends = np.append(ends[:-1], True)
-    late = _after_first_ending(terminated, ends)
+    late = after_first_ending(terminated, ends)
     cut_off = ends & ~terminated & ~late
-    dropped = {"after the episode's ending": int(late.sum())}
+    dropped = {LATE: int(late.sum())}
     keep = ~late
     if not successors_stored:
-        dropped["last row of a cut-off episode, with no next state"] = int(cut_off.sum())
+        dropped[CUT_OFF] = int(cut_off.sum())
         keep &= ~cut_off
         cut_off = np.append(cut_off[1:], False) & ~terminated
     if not keep.any():
@@ -34,7 +37,7 @@ def split_episodes(terminated: np.ndarray, ends: np.ndarray, successors_stored: 
     return Episodes(np.flatnonzero(keep), terminated[keep], cut_off[keep], dropped)
 
 
-def _after_first_ending(terminated: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def after_first_ending(terminated: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """A row is late if the last flag before it is an ending that did not close its episode."""
     flagged = np.flatnonzero((terminated | ends)[:-1])
     stretches = np.diff(flagged, prepend=-1, append=len(ends) - 1)

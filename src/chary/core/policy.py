@@ -1,8 +1,11 @@
 """A trained controller: raw observations in, actions in the user's units out."""
 
 import abc
-from dataclasses import dataclass
-from typing import Any, Self
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -12,6 +15,13 @@ from jax import Array
 from chary.core.dataset import Dataset
 from chary.core.errors import InputError
 from chary.core.spaces import Continuous, Discrete, Space
+from chary.core.support import Support, Unchecked, support_of
+from chary.core.tables.inputs import Inputs, is_named, without_codes
+from chary.core.tables.layout import Column, Layout, Windows
+from chary.core.tables.options import DateOrder
+from chary.core.wiring import Wiring
+
+WITHIN_DATA = "within_data"
 
 _LARGEST_BLOCK = 1024
 
@@ -36,16 +46,35 @@ class Lookup(Actor):
         return self.actions[observation]
 
 
+class Actuated(Actor):
+    """An actor that keeps to the plant's switches and rate limits."""
+
+    actor: Actor
+    wiring: Wiring = eqx.field(static=True)
+    space: Space = eqx.field(static=True)
+
+    def __call__(self, observation: Array) -> Array:
+        return self.wiring.actuate(observation, self.actor(observation), self.space)
+
+
 @jax.jit
-def _apply(actor: Actor, observation: Array) -> Array:
-    return actor(observation)
+def _apply(function: Callable[[Array], Array], observation: Array) -> Array:
+    return function(observation)
 
 
-def _decide(actor: Actor, rows: np.ndarray) -> np.ndarray:
+def _in_blocks(function: Callable[[Array], Array], rows: np.ndarray) -> np.ndarray:
     """Rows go in blocks whose size is a power of two, which bounds memory and compilations."""
     size = min(1 << (len(rows) - 1).bit_length(), _LARGEST_BLOCK)
     blocks = np.resize(rows, (max(1, -(-len(rows) // size)), size, *rows.shape[1:]))
-    return np.concatenate([_apply(actor, block) for block in blocks])[: len(rows)]
+    return np.concatenate([_apply(function, block) for block in blocks])[: len(rows)]
+
+
+class Response(NamedTuple):
+    actions: list[Any]
+    """For each action column, numbers or positions among its labels."""
+    usable: Any
+    """False where an input is missing or unknown. The action means nothing there."""
+    within_data: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,37 +82,124 @@ class Policy:
     state_space: Space
     action_space: Space
     actor: Actor
+    support: Support = field(default_factory=Unchecked)
+    layout: Layout | None = None
+    """For a policy trained on a table, how that table's columns became vectors."""
 
     @classmethod
     def for_data(cls, data: Dataset, actor: Actor) -> Self:
         """The policy of an actor that takes the data's raw observations."""
-        return cls(data.state_space, data.action_space, actor)
+        if data.wiring.switches or data.wiring.rate_limits:
+            bare = actor.actor if isinstance(actor, Actuated) else actor
+            actor = Actuated(bare, data.wiring, data.action_space)
+        return cls(data.state_space, data.action_space, actor, support_of(data), data.layout)
+
+    @cached_property
+    def interface(self) -> Layout:
+        """The columns that go in and come out, whether the data was a table or not."""
+        return self.layout or Layout.of_spaces(self.state_space, self.action_space)
 
     def act(self, observations: Any) -> Any:
         """The action for one observation, or a row of actions for many.
 
-        A DataFrame, a Series or a mapping is matched by name.
+        A DataFrame, a Series or a mapping is matched by name; an array holds the state's columns,
+        then the context's. With a history or a cap on change, an observation is the last rows,
+        actions included, and many are a 3-D array. An input that is missing or unknown is refused.
         """
-        if hasattr(observations, "keys"):
-            observations = _select_columns(observations, self.state_space.names)
-        if isinstance(self.state_space, Discrete):
-            rows, single = _read_labels(observations, self.state_space)
+        states = self.state_space
+        if is_named(observations) or (self.layout and isinstance(states, Continuous)):
+            return self._act_on_columns(Inputs.to_act_on(self.interface, observations))
+        if isinstance(states, Discrete):
+            rows, single = _read_labels(observations, states)
         else:
-            rows, single = _read_numbers(observations, self.state_space)
+            rows, single = _read_numbers(observations, states)
 
-        choices = _decide(self.actor, rows)
+        choices = _in_blocks(self.actor, rows)
         if isinstance(self.action_space, Discrete):
             actions = self.action_space.from_positions(choices)
         else:
             actions = self.action_space.from_unit(choices)
         return actions[0] if single else actions
 
+    def predict(self, table: Any, *, date_order: DateOrder | None = None) -> dict[str, np.ndarray]:
+        """Each action's column, with an entry for every row, and the flags `within_data`.
 
-def _select_columns(table: Any, names: tuple[str, ...]) -> np.ndarray:
-    keys = {str(key): key for key in table.keys()}  # noqa: SIM118  (a Series iterates over values)
-    if missing := [name for name in names if name not in keys]:
-        raise InputError(f"the policy needs the columns {missing}, which the table lacks")
-    return np.array([table[keys[name]] for name in names], dtype=object).T
+        A row with an unusable input, or too short a history, has NaN or None for its actions.
+        """
+        response = self.respond(Inputs.for_each_row(self.interface, table, date_order).windows)
+        columns = {}
+        for column, values in zip(self.interface.actions, response.actions, strict=True):
+            blank: Any = None if column.labels else np.nan
+            columns[column.name] = np.where(response.usable, _in_labels(column, values), blank)
+        return columns | {WITHIN_DATA: response.within_data}
+
+    def choose(self, data: Dataset) -> np.ndarray:
+        """The action for each of the data's observations, in the form of `data.actions`."""
+        self._check_encoding(data)
+        choices = _in_blocks(self.actor, data.observations)
+        if isinstance(self.action_space, Discrete):
+            return choices.astype(np.int32)
+        return self.action_space.from_unit(choices).astype(np.float32)
+
+    def actor_for(self, data: Dataset) -> Actor:
+        """The actor, once it is sure that its inputs and outputs mean the same in this data."""
+        self._check_encoding(data)
+        if data.action_space != self.action_space:
+            raise _encoded_otherwise("the limits of the actions")
+        return self.actor
+
+    def respond(self, windows: Windows, xp: Any = np) -> Response:
+        """The whole way from raw columns to actions. An export traces it, with `jax.numpy`."""
+        layout = self.interface
+        run = _in_blocks if xp is np else _apply
+        states = layout.encode_states(without_codes(layout, windows, xp), xp)
+        usable = xp.isfinite(states)
+        states = xp.where(usable, states, 0)
+        if layout.joint_states:
+            states = states.astype(np.int32)
+        else:
+            usable = usable.all(1)
+        actions = run(self.actor, states)
+        if isinstance(self.action_space, Continuous):
+            usable &= xp.isfinite(actions).all(1)
+            actions = self.action_space.from_unit(actions)
+        within_data = usable & run(self.support.contains, states)
+        return Response(layout.decode_actions(actions, xp), usable, within_data)
+
+    def _act_on_columns(self, inputs: Inputs) -> Any:
+        response = self.respond(inputs.windows)
+        if not response.usable.all():
+            raise InputError(inputs.explain(int(response.usable.argmin())))
+        if not response.within_data.all():
+            warnings.warn(
+                "an observation lies outside the data that the policy learned from, so its action "
+                "is a guess; `predict` flags such rows",
+                stacklevel=3,
+            )
+        columns = zip(self.interface.actions, response.actions, strict=True)
+        actions = np.column_stack([_in_labels(column, values) for column, values in columns])
+        if isinstance(space := self.action_space, Discrete):
+            labels = [row[0] if len(row) == 1 else tuple(row) for row in actions.tolist()]
+            actions = space.from_positions(space.to_positions(labels))
+        elif all(type(label) in (int, float) for c in self.interface.actions for label in c.labels):
+            actions = actions.astype(float)
+        return actions[0] if inputs.single else actions
+
+    def _check_encoding(self, data: Dataset) -> None:
+        layout = data.layout or Layout.of_spaces(data.state_space, data.action_space)
+        if difference := self.interface.difference(layout):
+            raise _encoded_otherwise(difference)
+
+
+def _encoded_otherwise(difference: str) -> InputError:
+    return InputError(
+        f"this data and the policy's differ in {difference}; "
+        "load it with load_dataset(source, like=policy)"
+    )
+
+
+def _in_labels(column: Column, values: np.ndarray) -> np.ndarray:
+    return np.fromiter(column.labels, object)[values] if column.labels else values
 
 
 def _read_numbers(observations: Any, space: Continuous) -> tuple[np.ndarray, bool]:

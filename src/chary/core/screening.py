@@ -11,12 +11,12 @@ from chary.core.spaces import Kind
 
 # What loggers write for "no reading": runs of nines, and the ends of 16-bit integers.
 _NINES = (9999, 9999.9, 9999.99, 99999, 999999, 9999999)
-_CODES = np.array(
+CODES = np.array(
     [-999, -999.9, -999.25, -32768, 32767, 65535, *_NINES, *np.negative(_NINES)], np.float32
 )
 
 # A value is wild if it is both large and far beyond its column's usual size, or simply absurd.
-_LARGE, _TIMES_USUAL, _ABSURD = 1e8, 1e6, 1e15
+_LARGE, _TIMES_USUAL, ABSURD = 1e8, 1e6, 1e15
 
 
 def screen(
@@ -47,7 +47,7 @@ def screen(
         if not magnitude <= np.finfo(np.float32).max:
             bad = ~(np.abs(cells) <= np.finfo(np.float32).max)
             refuse(column, bad, "; fill in or remove such rows")
-        if allow_extremes or magnitude < np.abs(_CODES).min():
+        if allow_extremes or magnitude < np.abs(CODES).min():
             continue
         remedy = "; fill in or remove such rows, or allow extremes if the value is real"
         if (bad := _isolated_codes(cells.astype(np.float32))).any():
@@ -57,9 +57,18 @@ def screen(
     return table
 
 
+def suspect(cells: np.ndarray) -> np.ndarray:
+    """The codes and wild values in a column of floats, where NaN marks a cell already ruled out."""
+    sizes = np.nan_to_num(np.abs(cells))
+    bad = sizes >= ABSURD
+    if sizes.max(initial=0) >= np.abs(CODES).min():
+        bad |= _isolated_codes(np.where(bad, np.nan, cells).astype(np.float32))
+    return bad | _wild(cells) if sizes.max(initial=0) >= _LARGE else bad
+
+
 def _isolated_codes(cells: np.ndarray) -> np.ndarray:
     """Cells that hold a code with no ordinary value anywhere near it."""
-    is_code = np.isin(cells, _CODES)
+    is_code = np.isin(cells, CODES)
     ordinary = cells[~is_code]
     isolated = [
         code
@@ -73,7 +82,7 @@ def _wild(cells: np.ndarray) -> np.ndarray:
     sizes = np.abs(cells, dtype=float)
     # Zeros are left out, so that a sparse reward is its own usual size.
     usual = np.median(sizes[sizes > 0])
-    return sizes >= np.clip(_TIMES_USUAL * usual, _LARGE, _ABSURD)
+    return sizes >= np.clip(_TIMES_USUAL * usual, _LARGE, ABSURD)
 
 
 def _is_number(cell: Any) -> bool:

@@ -32,9 +32,10 @@ class Continuous:
         unit = (2 * values - low - high) / np.where(high > low, high - low, np.inf)
         return np.clip(unit, -1, 1).astype(np.float32)
 
-    def from_unit(self, unit: np.ndarray) -> np.ndarray:
+    def from_unit(self, unit: Any) -> Any:
+        """For a NumPy array, in float64, or for a JAX one."""
         low, high = np.array(self.low), np.array(self.high)
-        return np.clip(low + (unit.astype(float) + 1) / 2 * (high - low), low, high)
+        return ((unit + np.ones(self.size)) / 2 * (high - low) + low).clip(low, high)
 
 
 @dataclass(frozen=True)

@@ -1,98 +1,91 @@
-"""From a path or an id to a `Dataset`.
+"""From a source to a `Dataset`.
 
-Each format's reader returns arguments for `Dataset.from_arrays`, which does all the checking.
+Each array format's reader returns arguments for `Dataset.from_arrays`, which does all the checking.
 """
 
 import os
-import re
+import tomllib
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
 
-from chary.core.arrays import Limits
 from chary.core.dataset import Dataset
 from chary.core.errors import InputError
-from chary.core.spaces import Kind
+from chary.core.tables.options import TableOptions, for_another_file
 from chary.data import d3rlpy, d4rl, flat, minari_datasets
-from chary.data.d4rl_catalogue import PATHS
-from chary.data.download import fetch_d4rl
+from chary.data.failures import reading
+from chary.data.recipes import in_spaces
+from chary.data.sources import is_table, locate
 
-_MINARI_ID = re.compile(r"([\w-]+/)*[\w-]+-v\d+")
+if TYPE_CHECKING:
+    from chary.core.policy import Policy
+
+_ARRAY_OPTIONS = ("state_kind", "action_kind", "limits", "allow_extremes")
 
 
 def load_dataset(
-    source: str | os.PathLike[str],
+    source: Any,
     *,
-    state_kind: Kind | None = None,
-    action_kind: Kind | None = None,
-    limits: Limits | None = None,
-    allow_extremes: bool = False,
+    columns: str | os.PathLike[str] | None = None,
+    like: "Policy | None" = None,
+    **options: Any,
 ) -> Dataset:
-    """Read a D4RL, d3rlpy or `.npz` file, a Minari folder, or a D4RL or Minari dataset id.
+    """Read a log: tables, a D4RL, d3rlpy or `.npz` file, a Minari folder, or a dataset id.
 
-    The options override what the source declares; see `Dataset.from_arrays`.
+    Tables are CSV, TSV, Parquet or xlsx files or DataFrames: one, a list, a folder or a pattern.
+    They need `state`, `action` and `reward`, and may take `context`, `episode`, `time`,
+    `terminated`, `history`, `max_change` and the other fields of `TableOptions`. Every source
+    takes `limits`, `state_kind`, `action_kind` and `allow_extremes`; see `Dataset.from_arrays`.
+
+    `columns` names a TOML file of such options, which keywords override. With `like`, the data is
+    read with the options, labels and limits of the data that this policy was trained on.
     """
-    path = _locate(source)
+    given = read_options(columns) if columns else {}
+    given |= {name: value for name, value in options.items() if value is not None}
+    layout = like.interface if like else None
+    parts, columns_named = locate(source), "state" in given or layout is not None
+    if all(is_table(part, columns_named) for part in parts):
+        # Imported here, since array formats need not wait for the readers of tables.
+        from chary.data.tables.loading import load_table
+
+        trained = for_another_file(layout.options.mapping) if layout else {}
+        return load_table(parts, TableOptions.checked(trained | given), layout)
+
+    if len(parts) > 1:
+        other = next(part for part in parts if not is_table(part, columns_named))
+        raise InputError(f"{other} is no table, and only tables are read several at a time")
+    if unknown := [name for name in given if name not in _ARRAY_OPTIONS]:
+        raise InputError(
+            f"{parts[0]} is no table, so it takes no {unknown[0]}, only {', '.join(_ARRAY_OPTIONS)}"
+        )
+    if like is None:
+        return _load_arrays(parts[0], **given)
+    kinds = {"state_kind": like.state_space.kind, "action_kind": like.action_space.kind}
+    return in_spaces(_load_arrays(parts[0], **given | kinds), like.state_space, like.action_space)
+
+
+def read_options(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The options in a TOML file, at its top or under `[columns]`."""
+    file = Path(path).expanduser()
+    try:
+        options = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the options in {file}: {error}") from None
+    if isinstance(options.get("columns"), dict):
+        options |= options.pop("columns")
+    return {name.replace("-", "_"): value for name, value in options.items()}
+
+
+def _load_arrays(path: Path, limits: Any = None, **overrides: Any) -> Dataset:
     with reading(path):
         log = _read(path)
-        if action_kind == "discrete":
+        if overrides.get("action_kind") == "discrete":
             log.pop("limits", None)
-        given = {
-            "state_kind": state_kind,
-            "action_kind": action_kind,
-            "allow_extremes": allow_extremes,
-        }
-        log.update((name, value) for name, value in given.items() if value)
+        log.update((name, value) for name, value in overrides.items() if value)
         data = Dataset.from_arrays(**log)
     return data.with_limits(limits)
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn whatever a bad file makes a library raise into one line that names the file."""
-    try:
-        if path.is_file() and not path.stat().st_size:
-            raise InputError("the file is empty")
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except (
-        OSError,
-        EOFError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AssertionError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        cause = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(
-            f"{path}: damaged, cut short or not laid out as expected ({cause})"
-        ) from error
-
-
-def _locate(source: str | os.PathLike[str]) -> Path:
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(
-            f"a dataset's source is a path or an id, not a {type(source).__name__}; "
-            "for arrays use Dataset.from_arrays"
-        )
-    path = Path(source).expanduser()
-    if path.exists():
-        return path
-    if isinstance(source, str):
-        if source in PATHS:
-            return fetch_d4rl(source)
-        # A slip in a path below a real folder is not an id to look for on the network.
-        if _MINARI_ID.fullmatch(source) and not Path(path.parts[0]).exists():
-            return minari_datasets.locate(source)
-    raise InputError(f"{source}: no such file or folder")
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -106,5 +99,6 @@ def _read(path: Path) -> dict[str, Any]:
     if zipfile.is_zipfile(path):
         return flat.read_npz(path)
     raise InputError(
-        "not a whole HDF5 or .npz file; Chary reads D4RL, Minari, d3rlpy and .npz datasets"
+        "not a whole HDF5 or .npz file; Chary reads D4RL, Minari, d3rlpy and .npz datasets, and "
+        "tables whose columns you name"
     )

@@ -10,7 +10,9 @@ import numpy as np
 from chary.core.arrays import apply_limits, encode
 from chary.core.dataset import ARRAY_FIELDS, Dataset
 from chary.core.errors import InputError
-from chary.core.spaces import Continuous, Space
+from chary.core.spaces import Continuous, Discrete, Space
+from chary.core.tables.layout import Layout
+from chary.core.tables.names import listed
 
 _PLAIN = ("rewards", "terminated", "truncated", "has_successor", "unpaired_rewards")
 
@@ -74,6 +76,23 @@ def add_noise_episodes(
     return replace(shortened, dropped={"last transition of an episode": int(last.sum())})
 
 
+def in_spaces(data: Dataset, states: Space, actions: Space) -> Dataset:
+    """The same transitions under another dataset's labels and action limits."""
+    changes: dict[str, Any] = {"action_space": actions}
+    for own, other, names in (
+        (data.state_space, states, ("observations", "next_observations")),
+        (data.action_space, actions, ("actions",)),
+    ):
+        if own.names != other.names:
+            raise InputError(f"the data has {listed(own.names)} in place of {listed(other.names)}")
+        if isinstance(own, Discrete) and isinstance(other, Discrete):
+            positions = other.to_positions(list(own.labels))
+            changes |= {name: positions[getattr(data, name)] for name in names}
+    if isinstance(states, Discrete):
+        changes["state_space"] = states
+    return replace(data, **changes)
+
+
 def _select(data: Dataset, rows: np.ndarray) -> Dataset:
     selected = {name: getattr(data, name)[rows] for name in ARRAY_FIELDS}
     return _rebuild([replace(data, **selected)], dropped={})
@@ -83,10 +102,9 @@ def _rebuild(parts: Sequence[Dataset], **changes: Any) -> Dataset:
     """Join datasets, with labels and state ranges that describe just the rows they hold."""
     first = parts[0]
     for part in parts:
-        if _layout(part) != _layout(first):
-            raise InputError(
-                f"cannot mix a dataset of {_layout(first)} with one of {_layout(part)}"
-            )
+        _check_mixable(first, part)
+    if first.layout is not None:
+        return _rebuild_table(parts, first.layout, **changes)
     fields: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts]) for name in _PLAIN
     }
@@ -110,6 +128,32 @@ def _rebuild(parts: Sequence[Dataset], **changes: Any) -> Dataset:
     )
 
 
+def _rebuild_table(parts: Sequence[Dataset], layout: Layout, **changes: Any) -> Dataset:
+    """A table keeps its labels and limits, since its state vectors are made of them."""
+    fields: dict[str, Any] = {
+        name: np.concatenate([getattr(p, name) for p in parts]) for name in ARRAY_FIELDS
+    }
+    states = layout.state_space(fields["observations"], fields["next_observations"])
+    return replace(parts[0], state_space=states, **fields | changes)
+
+
+def _check_mixable(first: Dataset, other: Dataset) -> None:
+    if _summary(first) != _summary(other):
+        raise InputError(f"cannot mix a dataset of {_summary(first)} with one of {_summary(other)}")
+    difference = "their wiring" if first.wiring != other.wiring else None
+    if first.layout and other.layout:
+        difference = first.layout.difference(other.layout)
+        if first.action_space != other.action_space:
+            difference = difference or "the limits of their actions"
+    elif first.layout or other.layout:
+        difference = "that only one is a table"
+    if difference:
+        raise InputError(
+            f"cannot mix datasets that differ in {difference}; give load_dataset all the tables "
+            "at once"
+        )
+
+
 def _encode(
     parts: Sequence[Dataset], space_name: str, *names: str
 ) -> tuple[Sequence[np.ndarray], Space]:
@@ -124,7 +168,7 @@ def _encode(
     return encode(tables, space.names, space.kind)
 
 
-def _layout(data: Dataset) -> str:
+def _summary(data: Dataset) -> str:
     states, actions = data.state_space, data.action_space
     return (
         f"{states.kind} states ({', '.join(states.names)}) and "

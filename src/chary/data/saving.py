@@ -5,6 +5,7 @@ from pathlib import Path
 
 from chary.core.dataset import Dataset
 from chary.core.errors import InputError
+from chary.core.wiring import Wiring
 from chary.data import d4rl, minari_datasets
 
 _WRITERS = {".hdf5": d4rl.write, ".h5": d4rl.write, "": minari_datasets.write}
@@ -14,7 +15,21 @@ def save_dataset(data: Dataset, path: str | os.PathLike[str]) -> None:
     """Write D4RL's layout to a `.hdf5` or `.h5` path, or a Minari folder to one with no suffix."""
     path = Path(path).expanduser()
     check_destination(path)
+    _check_nothing_lost(data)
     _WRITERS[path.suffix](data, path)
+
+
+def _check_nothing_lost(data: Dataset) -> None:
+    encoded = False
+    if layout := data.layout:
+        observed = () if layout.joint_states else layout.observed
+        actions = () if layout.joint_actions else layout.actions
+        encoded = any(column.labels for column in (*observed, *actions))
+    if encoded or data.wiring != Wiring():
+        raise InputError(
+            "these formats cannot hold a table's context, history, max_change or encoded labels; "
+            "keep the table, and its options in a TOML file"
+        )
 
 
 def check_destination(path: Path) -> None:

@@ -17,7 +17,11 @@ from chary.core.errors import InputError
 from chary.core.files import atomic
 from chary.core.policy import Actor, Policy
 from chary.core.spaces import Continuous, Discrete
+from chary.core.support import Support
+from chary.core.tables.layout import Column, Layout, Step
+from chary.core.tables.options import TableOptions
 from chary.core.task import Scaler
+from chary.core.wiring import Wiring
 from chary.models.world_model import WorldModel
 from chary.nets import actors, candidates  # noqa: F401  (they define the built-in actors)
 from chary.nets.critics import Critics
@@ -28,13 +32,15 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
-# A file can name these classes and the actors, and nothing else. Renaming one of them, or one of
-# their fields, changes the format.
-_PARTS = (Policy, Continuous, Discrete, WorldModel, Scaler, MLP, Critics, Decoder)
+# A file can name these classes, the actors and the supports, and nothing else. Renaming one of
+# them, or one of their fields, changes the format.
+_PARTS = (Policy, Continuous, Discrete, Wiring, WorldModel, Scaler, MLP, Critics, Decoder)
+_TABLE_PARTS = (Layout, Column, Step, TableOptions)
 
 
 def _parts() -> dict[str, type]:
-    return {part.__name__: part for part in (*Actor.__subclasses__(), *_PARTS)}
+    parts = (*Actor.__subclasses__(), *Support.__subclasses__(), *_PARTS, *_TABLE_PARTS)
+    return {part.__name__: part for part in parts}
 
 
 @contextmanager
@@ -76,6 +82,8 @@ def describe(value: Any, arrays: dict[str, Any], path: str = "") -> Any:
         return {"array": path}
     if isinstance(value, tuple):
         return [describe(item, arrays, f"{path}.{place}") for place, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {"entries": describe(tuple(value.items()), arrays, path)}
     if value is None or isinstance(value, str | int | float):
         return value
     if type(value) not in _parts().values():
@@ -93,6 +101,8 @@ def _build(description: Any, arrays: dict[str, np.ndarray]) -> Any:
             return tuple(_build(item, arrays) for item in description)
         case {"array": path}:
             return jnp.asarray(arrays[path])
+        case {"entries": entries}:
+            return dict(_build(entries, arrays))
         case {"part": name, **fields}:
             if name not in _parts():
                 raise InputError(f"the file holds a {name}; import the module that defines it")

@@ -16,17 +16,22 @@ if TYPE_CHECKING:
 
 def check_match(policy: "Policy", env: gymnasium.Env) -> None:
     name = spec_of(env).id
-    for what, ours, theirs in (
-        ("states", policy.state_space, env.observation_space),
-        ("actions", policy.action_space, env.action_space),
+    if policy.interface.window > 1:
+        raise InputError(f"the policy needs earlier rows, which {name} does not give it")
+    # Columns that a table's policy set aside are still among the environment's.
+    states = policy.state_space
+    width = len(states.names if isinstance(states, Discrete) else policy.interface.options.seen(0))
+    for what, ours, our_size, theirs in (
+        ("states", states, width, env.observation_space),
+        ("actions", policy.action_space, len(policy.interface.actions), env.action_space),
     ):
         kind, size = kind_of(theirs), len(column_names(theirs, what))
         # Integer states may be read as numbers, but measurements are never labels.
         kinds_fit = ours.kind == kind or (what, kind) == ("states", "discrete")
-        if len(ours.names) != size or not kinds_fit:
+        if our_size != size or not kinds_fit:
             raise InputError(
                 f"{name} does not match the policy: its {what} are {kind} and of size {size}, "
-                f"the policy's {ours.kind} and of size {len(ours.names)}"
+                f"the policy's {ours.kind} and of size {our_size}"
             )
     if isinstance(policy.action_space, Discrete):
         for label in policy.action_space.labels:

@@ -47,6 +47,7 @@ class Model(MDP):
                 f"a table needs discrete states and actions, but the data has "
                 f"{data.state_space.kind} states and {data.action_space.kind} actions"
             )
+        self._data = data
         self.state_space, self.action_space = data.state_space, data.action_space
         self.end, self.unlogged = data.state_space.size, data.state_space.size + 1
         shape = states, actions = data.state_space.size + 2, data.action_space.size
@@ -121,7 +122,7 @@ class Model(MDP):
         idle = ~self.seen[: self.end].any(1)
         usual = self.visits[: self.end].sum(0).argmax()
         table = np.where(idle, usual, actions[: self.end])
-        return Policy(self.state_space, self.action_space, Lookup(jnp.asarray(table, jnp.int32)))
+        return Policy.for_data(self._data, Lookup(jnp.asarray(table, jnp.int32)))
 
     def policy_matrix(self, policy: Any) -> sparse.csr_array:
         """As for any MDP, but also from a `Policy`, or from rows for the log's states alone."""

@@ -1,0 +1,48 @@
+"""Matching the names and labels that people type to those in a file."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from chary.core.errors import InputError
+
+_MOST_LISTED = 12
+
+
+def plain(text: str) -> str:
+    """The form in which two spellings of one name are equal."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def matches(name: str, names: Sequence[str]) -> list[int]:
+    """The places of `name` as it is spelled or, failing that, in any letter case and spacing."""
+    exact = [place for place, other in enumerate(names) if other == name]
+    return exact or [place for place, other in enumerate(names) if plain(other) == plain(name)]
+
+
+def find(name: str, names: Sequence[str], what: str = "column", prefix: str = "") -> int:
+    """The one place of `name`, or an error that suggests the nearest."""
+    places = matches(name, names)
+    if len(places) > 1:
+        raise InputError(f"{prefix}{len(places)} {what}s are named {name!r}; rename all but one")
+    if not places:
+        raise InputError(f"{prefix}there is no {what} {name!r}; {_suggestion(name, names)}")
+    return places[0]
+
+
+def listed(items: Iterable[object]) -> str:
+    shown = [repr(item) for item in items]
+    rest = len(shown) - _MOST_LISTED
+    return ", ".join(shown[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def _suggestion(name: str, names: Sequence[str]) -> str:
+    spellings = {plain(other): other for other in names if other}
+    # A name typed without its unit is close, however long the unit.
+    close = [other for other in spellings if other.startswith(f"{plain(name)} ")]
+    similar = difflib.get_close_matches(plain(name), spellings)
+    # Swapped letters are the likeliest slip.
+    close += sorted(similar, key=lambda other: sorted(other) != sorted(plain(name)))
+    if close:
+        return f"did you mean {spellings[close[0]]!r}?"
+    return f"choose from {listed(spellings.values())}"

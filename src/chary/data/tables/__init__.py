@@ -1,0 +1,1 @@
+"""Logs that are tables: CSV, TSV, Parquet, spreadsheets and DataFrames."""
