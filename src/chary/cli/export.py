@@ -1,0 +1,30 @@
+"""`chary export`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from chary.cli.output import JsonFlag, show
+from chary.export import export_onnx
+
+
+@dataclass(frozen=True)
+class Options:
+    """Write a policy as an ONNX file, after checking it in ONNX Runtime."""
+
+    run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
+    """A finished run's folder."""
+    file: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FILE.onnx")]
+    """The file to write."""
+    json: JsonFlag = False
+
+
+def main(arguments: list[str]) -> None:
+    options = tyro.cli(Options, args=arguments, prog="chary export")
+    description = export_onnx(options.run, options.file)
+    if not options.json:
+        for part in ("inputs", "actions"):
+            description[part] = [entry["name"] for entry in description[part]]
+    show({"file": str(options.file)} | description, options.json)

@@ -1,0 +1,5 @@
+"""Policies as files that run without Chary."""
+
+from chary.export.writing import export_onnx
+
+__all__ = ["export_onnx"]

@@ -1,0 +1,89 @@
+"""A policy as an ONNX model."""
+
+import json
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from onnx import ModelProto, TensorProto, helper
+
+from chary.core.policy import Policy
+from chary.core.tables.layout import Column
+from chary.export.graph import OPSETS, Graph
+from chary.export.signature import Signature, is_text
+from chary.export.translation import translate
+
+METADATA_KEY = "chary"
+
+# Older than the library's own, so that older runtimes load the file.
+_IR_VERSION = 8
+
+
+def build_model(policy: Policy, signature: Signature) -> ModelProto:
+    text_actions = {
+        n: column for n, column in enumerate(policy.interface.actions) if is_text(column)
+    }
+
+    def decide(*tensors: Any) -> list[Any]:
+        response = policy.respond(signature.to_windows(*tensors), jnp)
+        # One past the last label stands for none.
+        positions = [
+            jnp.where(response.usable, response.actions[place], len(column.labels))
+            for place, column in text_actions.items()
+        ]
+        return [signature.to_actions(response, jnp), response.within_data, *positions]
+
+    (batch,) = jax.export.symbolic_shape("batch")
+    shape = jax.ShapeDtypeStruct((batch, signature.width), np.float32)
+    traced = jax.make_jaxpr(decide)(*[shape] * len(signature.inputs))
+
+    graph = Graph(batch, sized_by=next(iter(signature.inputs)))
+    texts = {
+        name: column for name, column in signature.inputs.items() if column and is_text(column)
+    }
+    numbers = [_positions(graph, texts[n]) if n in texts else n for n in signature.inputs]
+    actions, within_data, *positions = translate(graph, traced, numbers)
+    labels = [
+        graph.op("Gather", graph.constant([*map(str, column.labels), ""], object), chosen)
+        for column, chosen in zip(text_actions.values(), positions, strict=True)
+    ]
+    for value, name in zip([actions, within_data, *labels], signature.outputs, strict=True):
+        graph.op("Identity", value, output=name)
+
+    declare = helper.make_tensor_value_info
+    inputs = [
+        declare(
+            name,
+            TensorProto.STRING if name in texts else TensorProto.FLOAT,
+            ["batch", signature.width],
+        )
+        for name in signature.inputs
+    ]
+    outputs = [
+        declare(signature.outputs[0], TensorProto.FLOAT, ["batch", len(policy.interface.actions)]),
+        declare(signature.outputs[1], TensorProto.BOOL, ["batch"]),
+        *(declare(name, TensorProto.STRING, ["batch"]) for name in signature.outputs[2:]),
+    ]
+    domains = sorted({node.domain for node in graph.nodes})
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "policy", inputs, outputs, graph.initializers),
+        opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in domains],
+        ir_version=_IR_VERSION,
+        producer_name="chary",
+        producer_version=version("chary"),
+    )
+    helper.set_model_props(model, {METADATA_KEY: json.dumps(signature.describe())})
+    return model
+
+
+def _positions(graph: Graph, column: Column) -> str:
+    return graph.op(
+        "LabelEncoder",
+        column.name,
+        domain="ai.onnx.ml",
+        keys_strings=[str(label) for label in column.labels],
+        values_floats=[float(place) for place in range(len(column.labels))],
+        default_float=np.nan,
+    )

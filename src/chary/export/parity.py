@@ -1,0 +1,90 @@
+"""Checking in ONNX Runtime that a model answers as its policy does."""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from chary.core.errors import CharyError
+from chary.core.policy import Policy
+from chary.core.tables.inputs import Inputs
+from chary.core.tables.layout import Layout, Windows
+from chary.export.signature import Signature
+
+TOLERANCE = 1e-5
+"""As a share of an action's range."""
+
+_ROWS, _BATCH_SIZES = 64, (1, 7, 64)
+_NUDGES, _NUDGE = 256, 1e-6
+_ERRORS_ONLY = 3
+
+
+def check_parity(policy: Policy, signature: Signature, model: bytes, observations: Any) -> None:
+    """On made-up rows that span the log's ranges, and on any `observations` that `act` takes."""
+    windows = _made_up(policy.interface)
+    if observations is not None:
+        given = Inputs.to_act_on(policy.interface, observations).windows
+        windows = {name: np.concatenate([windows[name], given[name]]) for name in windows}
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = _ERRORS_ONLY, 1
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    feed, expected = signature.to_feed(windows), _answers(policy, signature, windows)
+    bounds = np.array([[c.low, c.high] for c in policy.interface.actions], np.float32)
+    allowed = TOLERANCE * np.ptp(bounds, axis=1) + np.spacing(np.abs(bounds).max(1))
+    slack = np.pad(allowed, (0, 1))  # none for the flag
+    for size in _BATCH_SIZES:
+        batches = [
+            session.run(None, {name: rows[start : start + size] for name, rows in feed.items()})
+            for start in range(0, len(expected), size)
+        ]
+        answers = np.concatenate([np.column_stack(outputs[:2]) for outputs in batches])
+        for row in np.flatnonzero(~np.isclose(answers, expected, 0, slack, equal_nan=True).all(1)):
+            # At a tie or a threshold rounding decides, and the policy itself gives either answer.
+            nearby = _answers(policy, signature, _nudged(policy.interface, windows, int(row)))
+            if not (
+                (nearby.min(0) - slack <= answers[row]) & (answers[row] <= nearby.max(0) + slack)
+            ).all():
+                raise CharyError(
+                    f"the export failed its check, so nothing was written: ONNX Runtime answers "
+                    f"{answers[row]} where the policy answers {expected[row]}"
+                )
+
+
+def _answers(policy: Policy, signature: Signature, windows: Windows) -> np.ndarray:
+    response = policy.respond(windows)
+    return np.column_stack([signature.to_actions(response, np), response.within_data])
+
+
+def _made_up(layout: Layout) -> Windows:
+    """Rows from beyond each range to its middle, where the data is likeliest. One is unusable."""
+    generator, shape = np.random.default_rng(0), (_ROWS, layout.window)
+    reach = np.linspace(0.6, 0, _ROWS)[:, None]
+    windows: dict[str, np.ndarray] = {}
+    for column in layout.inputs:
+        share = 0.5 + reach * generator.uniform(-1, 1, shape)
+        numbers = column.low + share * (column.high - column.low)
+        windows[column.name] = (
+            generator.choice(len(column.labels), shape) if column.labels else numbers
+        )
+    for columns, joint in (
+        (layout.observed, layout.joint_states),
+        (layout.actions, layout.joint_actions),
+    ):
+        if joint and columns[0] in layout.inputs:
+            drawn = generator.choice(joint, shape)
+            windows |= {column.name: drawn[..., place] for place, column in enumerate(columns)}
+    windows = {name: values.astype(np.float32) for name, values in windows.items()}
+    windows[layout.inputs[0].name][0] = np.nan
+    return windows
+
+
+def _nudged(layout: Layout, windows: Windows, row: int) -> Windows:
+    """Copies of one row whose numbers differ by about what float32 loses."""
+    generator, copies = np.random.default_rng(0), {}
+    for column in layout.inputs:
+        values = windows[column.name][row]
+        size = _NUDGE * (column.high - column.low) + 2 * np.spacing(np.abs(values))
+        nudges = generator.uniform(-1, 1, (_NUDGES, layout.window)) * size * (not column.labels)
+        copies[column.name] = (values + nudges).astype(np.float32)
+    return copies

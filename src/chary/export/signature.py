@@ -1,0 +1,92 @@
+"""What an exported policy takes and gives, and how raw values are written in its tensors."""
+
+from dataclasses import asdict
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from chary.core.policy import WITHIN_DATA, Policy, Response
+from chary.core.tables.cells import look_up
+from chary.core.tables.layout import Column, Windows
+
+_MATRIX = "observations"
+_LARGEST_EXACT = 2**24
+
+
+def is_text(column: Column) -> bool:
+    """Whether the labels go as strings, since float32 cannot stand for them."""
+    return not all(
+        isinstance(label, int | float) and abs(label) <= _LARGEST_EXACT for label in column.labels
+    )
+
+
+class Signature:
+    """A table's policy has one input for each column; continuous arrays go in as one matrix."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.layout = layout = policy.interface
+        self.is_matrix = policy.layout is None and not layout.joint_states
+        self.inputs = {_MATRIX: None} if self.is_matrix else {c.name: c for c in layout.inputs}
+        self.width = len(layout.inputs) if self.is_matrix else layout.window
+        labelled = [f"{column.name} label" for column in layout.actions if is_text(column)]
+        self.outputs = [self._unused(name) for name in ("actions", WITHIN_DATA, *labelled)]
+
+    def _unused(self, name: str) -> str:
+        return self._unused(f"{name}_") if name in self.inputs else name
+
+    def describe(self) -> dict[str, Any]:
+        step = self.layout.step
+        return {
+            "inputs": [
+                {"name": name, "type": "string" if column and is_text(column) else "float32"}
+                | {"shape": ["batch", self.width]}
+                | (_values(column) if column else {"columns": [c.name for c in self.layout.inputs]})
+                for name, column in self.inputs.items()
+            ],
+            "outputs": self.outputs,
+            "actions": [{"name": column.name} | _values(column) for column in self.layout.actions],
+            "rows": self.layout.window,
+            "step": step and asdict(step),
+        }
+
+    def to_windows(self, *tensors: Any) -> Windows:
+        """From the traced inputs, in which text is already positions among its labels."""
+        if self.is_matrix:
+            tensors = tuple(jnp.split(tensors[0], self.width, axis=1))
+        windows = {}
+        for column, values in zip(self.layout.inputs, tensors, strict=True):
+            if column.labels and not is_text(column):
+                equal = values[..., None] == np.array(column.labels, np.float32)
+                values = jnp.where(equal.any(-1), equal.argmax(-1), np.nan)
+            windows[column.name] = values
+        return windows
+
+    def to_feed(self, windows: Windows) -> dict[str, np.ndarray]:
+        """What a user would give ONNX Runtime for these windows."""
+        feed = {}
+        for column in self.layout.inputs:
+            values = windows[column.name]
+            if is_text(column):
+                texts = np.array([*map(str, column.labels), ""], object)
+                feed[column.name] = texts[np.nan_to_num(values, nan=-1).astype(int)]
+            else:
+                numbers = look_up(column.labels, values) if column.labels else values
+                feed[column.name] = numbers.astype(np.float32)
+        return {_MATRIX: np.hstack(list(feed.values()))} if self.is_matrix else feed
+
+    def to_actions(self, response: Response, xp: Any) -> Any:
+        """The first output. A text label is its position, and an unusable row is NaN."""
+        columns = [
+            xp.asarray(column.labels, np.float32)[values]
+            if column.labels and not is_text(column)
+            else values.astype(np.float32)
+            for column, values in zip(self.layout.actions, response.actions, strict=True)
+        ]
+        return xp.where(response.usable[:, None], xp.stack(columns, axis=1), np.nan)
+
+
+def _values(column: Column) -> dict[str, Any]:
+    if not column.labels:
+        return {"low": column.low, "high": column.high}
+    return {"labels": list(map(str, column.labels) if is_text(column) else column.labels)}
