@@ -37,22 +37,23 @@ DISCRETE = {
 }
 
 
-def build(name, discrete):
+def build(name, discrete, hidden=HIDDEN, batch_size=BATCH_SIZE, scaled=True, device="cpu:0"):
     """d3rlpy's defaults, with our network size and the scalers that raw units need."""
     config = (DISCRETE if discrete else CONTINUOUS)[name]
     settings = {
-        field: d3rlpy.models.VectorEncoderFactory(HIDDEN)
+        field: d3rlpy.models.VectorEncoderFactory(hidden)
         for field in config.__dataclass_fields__
         if field.endswith("encoder_factory")
     }
-    settings["observation_scaler"] = preprocessing.StandardObservationScaler()
-    if not discrete:
+    if scaled:
+        settings["observation_scaler"] = preprocessing.StandardObservationScaler()
+    if scaled and not discrete:
         settings["action_scaler"] = preprocessing.MinMaxActionScaler()
     if name == "bear":  # Its default warm-up is longer than this whole run.
         settings["warmup_steps"] = STEPS // 25
     if name == "bcq" and not discrete:  # The paper's number, and ours; `main` acts with 100.
         settings["n_action_samples"] = 10
-    return config(batch_size=BATCH_SIZE, **settings).create()
+    return config(batch_size=batch_size, **settings).create(device)
 
 
 def stacked_buffer(episodes):

@@ -72,10 +72,13 @@ def _model(log, gaussian):
     return chary.fit_model(log, chary.Ensemble(gaussian=gaussian, **TINY_MODEL))
 
 
+def model_for(learner, log):
+    return _model(log, learner.model.gaussian) if learner.needs_model else None
+
+
 def train(learner, log, **options):
     """`chary.train`, with one world model for each log."""
-    model = _model(log, learner.model.gaussian) if learner.needs_model else None
-    return chary.train(learner, log, world_model=model, **options)
+    return chary.train(learner, log, world_model=model_for(learner, log), **options)
 
 
 def interrupt_after(step, monkeypatch):

@@ -42,11 +42,16 @@ from .core.policy import Policy as Policy
 from .data import load_dataset as load_dataset
 from .data import save_dataset as save_dataset
 from .export import export_onnx as export_onnx
+from .judging import Appraisal as Appraisal
+from .judging import evaluate as evaluate
 from .models.fitting import Ensemble as Ensemble
 from .models.known import Known as Known
+from .report import write_report as write_report
 from .runs import load_model as load_model
 from .runs import load_policy as load_policy
 from .runs import read_manifest as read_manifest
+from .selection import Fit as Fit
+from .selection import fit as fit
 from .simulation import collect as collect
 from .simulation import evaluate_in_env as evaluate_in_env
 from .sweeps import Sweep as Sweep

@@ -246,3 +246,11 @@ def test_a_bad_file_is_named_in_one_line(tmp_path, make, message):
     with pytest.raises(InputError, match=rf"bad\.npz: .*{message}") as caught:
         load_dataset(tmp_path / "bad.npz")
     assert "\n" not in str(caught.value)
+
+
+def test_a_file_too_large_for_memory_is_refused_before_it_is_read(tmp_path):
+    with h5py.File(tmp_path / "vast.hdf5", "w") as file:
+        for name in ("observations", "actions", "rewards"):
+            file.create_dataset(name, (10**12, 1), "f4", chunks=(1000, 1))
+    with pytest.raises(InputError, match=r"needs about 28\.0 TB of memory"):
+        load_dataset(tmp_path / "vast.hdf5")

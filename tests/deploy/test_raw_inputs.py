@@ -78,7 +78,7 @@ def test_history_is_the_last_rows_with_their_actions(mixed):
     rows.loc[rows.index[-1], ["valve", "mode", "pump"]] = None
     valve, mode, pump = policy.act(rows)
     assert (type(mode), type(pump)) == (str, bool)
-    chosen = policy.choose(data)[0]
+    chosen = policy.choose(data.observations)[0]
     assert [valve, pump] == pytest.approx(chosen[[0, 4]], abs=1e-3)
     assert chosen[1:4].tolist() == [mode == label for label in ("day", "eco", "night")]
 
@@ -122,12 +122,12 @@ def test_new_data_is_read_like_the_policys_own():
     policy = untrained(load(LOG, **options))
     later = plant(seed=1).assign(outdoor=3.0).replace({"mode": {"eco": "day"}})
     with pytest.raises(InputError, match=r"differ in the state's columns.*like=policy"):
-        policy.actor_for(load(later, **options))
+        policy.check_encoding(load(later, **options))
     later.loc[50, "mode"] = "away"
     data = chary.load_dataset(later, like=policy)
-    assert policy.actor_for(data) is policy.actor
+    policy.check_encoding(data)
     assert data.dropped["a label that the policy never saw"] == 1
-    assert policy.choose(data).shape == data.actions.shape
+    assert policy.choose(data.observations).shape == data.actions.shape
 
 
 def test_arrays_are_read_like_the_policys_own(tmp_path):
@@ -135,6 +135,7 @@ def test_arrays_are_read_like_the_policys_own(tmp_path):
     policy = untrained(chary.Dataset.from_arrays(states, [0, 2, 3] * 2, states))
     np.savez(tmp_path / "new.npz", observations=states, actions=[3, 2] * 3, rewards=states)
     with pytest.raises(InputError, match="the labels of action"):
-        policy.choose(chary.load_dataset(tmp_path / "new.npz"))
+        policy.check_encoding(chary.load_dataset(tmp_path / "new.npz"))
     data = chary.load_dataset(tmp_path / "new.npz", like=policy)
-    assert (data.actions[:2].tolist(), policy.actor_for(data)) == ([2, 1], policy.actor)
+    policy.check_encoding(data)
+    assert data.actions[:2].tolist() == [2, 1]

@@ -88,6 +88,11 @@ def test_contract(kind, actions, tmp_path, monkeypatch, act_elsewhere):
     assert train(other, log, steps=5, seed=1).metrics != train(other, log, steps=5).metrics
     with pytest.raises(chary.DivergenceError, match="no longer finite"):
         train(dataclasses.replace(learner, learning_rate=1e38), log, steps=50)
+    if kind is not chary.BC:
+        with monkeypatch.context() as patch, pytest.raises(chary.DivergenceError, match="past"):
+            patch.setattr("chary.training.learning._RUNAWAY_FACTOR", 1e-9)
+            train(learner, log, steps=50)
     assert loop.advance_each._cache_size() == compilations
 
     np.testing.assert_array_equal(act_elsewhere(tmp_path, ROWS), chosen)
+    chary.export_onnx(run.policy, tmp_path / "policy.onnx", check_on=ROWS[:7])

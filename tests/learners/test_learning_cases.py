@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from problems import BEST_VALVE, START, tiny, train, valve_log
+from problems import BEST_VALVE, START, model_for, tiny, train, valve_log
 
 import chary
 from chary.algorithms import PRESETS, preset
@@ -51,14 +51,16 @@ def test_a_log_of_one_step_episodes_trains():
 def unseen_value(learner, task, action):
     key = jax.random.key(0)
     state = loop.advance(learner, task, key, loop.begin(learner, task, key), 0, 400, 400).state
-    critics = getattr(state, "critics", state).net
+    critics = getattr(state, "agent", state).critics.net
     return critics.lowest(jnp.zeros((1, 1)), jnp.array([action]))[0]
 
 
-def test_cql_values_unseen_actions_lower_as_its_weight_rises():
+@pytest.mark.parametrize("kind", [chary.CQL, chary.COMBO])
+def test_cql_values_unseen_actions_lower_as_its_weight_rises(kind):
     """Beyond these weights the action has no share of the soft maximum left to lose."""
-    task = Task.from_dataset(one_step_log())
-    values = [unseen_value(tiny(chary.CQL, conservatism=w), task, [0.5]) for w in (0.0, 1e-3, 0.1)]
+    learners, log = [tiny(kind, conservatism=w) for w in (0.0, 1e-3, 0.1)], one_step_log()
+    task = build_task(learners[0], log, model_for(learners[0], log), chary.Known())
+    values = [unseen_value(learner, task, [0.5]) for learner in learners]
     assert values[0] > values[1] > values[2]
 
 
@@ -94,7 +96,7 @@ def costly_log():
     )
 
 
-@pytest.mark.parametrize("kind", [chary.LPMDP, chary.MOReL])
+@pytest.mark.parametrize("kind", [chary.LPMDP, chary.MOReL, chary.MOReLNPG])
 def test_with_only_costs_leaving_the_data_never_pays(kind):
     run = train(tiny(kind, penalty=0.0, value_penalty=0.0, discount=0.9), costly_log(), steps=2000)
     assert run.policy.act([[-0.9], [0.0], [0.9]]).max() < 0.1
@@ -118,7 +120,7 @@ def test_the_local_discount_joins_other_learners(kind):
 
 def test_the_local_discount_of_a_logged_step_follows_the_policys_next_action():
     learner, log = tiny(chary.TD3BC, local_discount=0.3, discount=0.9), costly_log()
-    model = train(learner, log, steps=1).world_model
+    model = model_for(learner, log)
     task, rows = build_task(learner, log, model, chary.Known()), jnp.arange(50)
     state = loop.begin(learner, task, jax.random.key(0)).state
     plain, local = task.log.take(rows), learner.logged(state, rows, task)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from problems import BEST_VALVE, START, interrupt_after, tiny, train, valve_log
+from problems import BEST_VALVE, START, interrupt_after, model_for, tiny, train, valve_log
 
 import chary
 from chary import InputError
@@ -30,7 +30,7 @@ def actions(result):
 )
 def test_a_run_in_a_chunk_matches_the_same_run_alone(kind, grid):
     learner = tiny(kind)
-    model = train(learner, valve_log(), steps=1).world_model
+    model = model_for(learner, valve_log())
     result = chary.sweep(
         learner, valve_log(), seeds=2, grid=grid, steps=40, world_model=model, chunk=4
     )

@@ -9,11 +9,13 @@ from platformdirs import user_cache_dir
 from chary.core.errors import CharyError, InputError
 
 COMMANDS = {
-    "demo": "learn to swing up a pendulum from random data, with no download",
+    "demo": "fit a policy to a built-in plant's log, and check the verdict in its simulator",
     "inspect": "describe a dataset: what was read, what was left out and why",
+    "fit": "from a log to a policy, a verdict on it and a report",
     "train": "learn a policy from a dataset",
     "sweep": "train many seeds and settings at once",
-    "evaluate": "measure a trained policy's return in a Gymnasium environment",
+    "evaluate": "a policy's return, in a Gymnasium environment or from a log",
+    "report": "write a run's report.html",
     "predict": "write a policy's action for each row of a table, as CSV",
     "export": "write a policy as an ONNX file",
     "collect": "roll out a policy in a Gymnasium environment and save the data",

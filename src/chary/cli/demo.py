@@ -5,55 +5,55 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from matplotlib.figure import Figure
 
-from chary.algorithms.lp_mdp import LPMDP
-from chary.cli.output import JsonFlag, show
-from chary.core.files import atomic
+from chary.cli.fit import show_fit
+from chary.cli.output import JsonFlag
+from chary.core.files import write_table
+from chary.core.method import whole
 from chary.core.progress import console
-from chary.simulation import collect, evaluate_in_env
-from chary.training import train
+from chary.plants.rooms import STEPS_A_DAY, Rooms
+from chary.runs.folder import MANIFEST, load_policy, read_manifest
+from chary.selection import fit
 
-_ENV, _ROWS, _EPISODES = "Pendulum-v1", 20_000, 30
+_ROOMS, _DISCOUNT = 100, 0.99
+_COMMAND = (
+    "chary fit {log} --state temperature --context outdoor price --action valve --reward=-cost "
+    "--episode unit --time time --limits valve=0:100 --history 3 --effort quick"
+)
 
 
 @dataclass(frozen=True)
 class Options:
-    """Log a pendulum under random torques, and learn from that log alone to swing it up."""
+    """Fit a policy to the log of some heated rooms, and check the verdict in their simulator."""
 
     out: Path = Path("chary-demo")
-    """The folder for the run and its plot. A demo that is already there is continued."""
-    steps: int = 8000
-    """Updates of the learner."""
+    """The folder for the log, the policy and the report. A finished demo there is shown again."""
     seed: int = 0
-    """Seeds the log and the training."""
+    """Seeds the log and the fit."""
     json: JsonFlag = False
 
 
 def main(arguments: list[str]) -> None:
     options = tyro.cli(Options, args=arguments, prog="chary demo")
-    console.print(f"Logging {_ROWS:,} steps of {_ENV} under random torques")
-    data = collect(_ENV, steps=_ROWS, seed=options.seed)
-    console.print("Fitting a world model to the log, then training LP-MDP in it")
-    run = train(LPMDP(), data, steps=options.steps, seed=options.seed, out=options.out, resume=True)
-    before, after = data.episode_returns, evaluate_in_env(run.policy, _ENV, _EPISODES).returns
+    plant, out, seed = Rooms(), options.out, whole("seed", options.seed, low=0)
+    table, log = plant.log("poor", _ROOMS, seed), out / f"rooms-{seed}.csv"
+    if not log.exists():
+        times = np.datetime64("2026-01-05T00:00") + table.pop("step") * 24 * 60 // STEPS_A_DAY
+        columns = {"time": np.strings.replace(times.astype(str), "T", " "), **table}
+        rows = zip(*columns.values(), strict=True)
+        write_table(log, [dict(zip(columns, row, strict=True)) for row in rows])
+    console.print(f"Two days of {_ROOMS} heated rooms are in {log}. This is the same as:")
+    console.print(f"  {_COMMAND.format(log=log)}")
 
-    plot = options.out / "returns.png"
-    with atomic(plot) as partial:
-        _plot(before, after).savefig(partial, format="png", dpi=130)
-    returns = {"return_before": float(before.mean()), "return_after": float(after.mean())}
-    show(returns | {"run": str(options.out), "plot": str(plot)}, options.json)
+    data = plant.read(log, time="time")
+    earlier = read_manifest(out) if (out / MANIFEST).exists() else {}
+    ours = earlier.get("data", {}).get("fingerprint") == data.fingerprint
+    if not (ours and "verdict" in (earlier.get("summary") or {})):
+        unfinished = ours and earlier["algorithm"] == "fit"
+        fit(data, out=out, effort="quick", discount=_DISCOUNT, seed=seed, overwrite=unfinished)
 
-
-def _plot(before: np.ndarray, after: np.ndarray) -> Figure:
-    figure = Figure(figsize=(7, 2.4), layout="constrained")
-    axes = figure.subplots()
-    for height, returns, colour in ((1, before, "tab:gray"), (0, after, "tab:blue")):
-        jitter = np.random.default_rng(0).uniform(-0.16, 0.16, len(returns))
-        axes.scatter(returns, height + jitter, s=14, color=colour, alpha=0.6, linewidths=0)
-        axes.vlines(returns.mean(), height - 0.24, height + 0.24, color="black")
-        axes.text(returns.mean(), height + 0.29, f"mean {returns.mean():,.0f}", ha="center")
-    axes.set_yticks([1, 0], ["the log\n(random torques)", "LP-MDP, trained\non that log"])
-    axes.set(xlabel=f"Return of an episode in {_ENV}", ylim=(-0.4, 1.55))
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure
+    console.print("Checking the verdict in the simulator, which the fit never saw")
+    before, after = (plant.true_value("poor", p, _DISCOUNT) for p in (None, load_policy(out)))
+    gain = read_manifest(out)["summary"]["gain"]
+    held = gain["low"] <= after - before <= gain["high"]
+    show_fit(out, options.json, true_gain=after - before, interval_held=held)

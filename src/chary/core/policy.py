@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -57,6 +58,19 @@ class Actuated(Actor):
         return self.wiring.actuate(observation, self.actor(observation), self.space)
 
 
+class Guarded(Actor):
+    """An actor that hands over to another outside the data, where its own actions are guesses."""
+
+    actor: Actor
+    fallback: Actor
+    support: Support
+
+    def __call__(self, observation: Array) -> Array:
+        own, other = self.actor(observation), self.fallback(observation)
+        inside = self.support.contains(observation)
+        return jnp.where(inside[:, None] if own.ndim > 1 else inside, own, other)
+
+
 @jax.jit
 def _apply(function: Callable[[Array], Array], observation: Array) -> Array:
     return function(observation)
@@ -90,8 +104,7 @@ class Policy:
     def for_data(cls, data: Dataset, actor: Actor) -> Self:
         """The policy of an actor that takes the data's raw observations."""
         if data.wiring.switches or data.wiring.rate_limits:
-            bare = actor.actor if isinstance(actor, Actuated) else actor
-            actor = Actuated(bare, data.wiring, data.action_space)
+            actor = Actuated(actor, data.wiring, data.action_space)
         return cls(data.state_space, data.action_space, actor, support_of(data), data.layout)
 
     @cached_property
@@ -133,20 +146,21 @@ class Policy:
             columns[column.name] = np.where(response.usable, _in_labels(column, values), blank)
         return columns | {WITHIN_DATA: response.within_data}
 
-    def choose(self, data: Dataset) -> np.ndarray:
-        """The action for each of the data's observations, in the form of `data.actions`."""
-        self._check_encoding(data)
-        choices = _in_blocks(self.actor, data.observations)
+    def choose(self, states: np.ndarray) -> np.ndarray:
+        """The action for each state, both in the form of the arrays of the policy's dataset."""
+        choices = _in_blocks(self.actor, states)
         if isinstance(self.action_space, Discrete):
             return choices.astype(np.int32)
         return self.action_space.from_unit(choices).astype(np.float32)
 
-    def actor_for(self, data: Dataset) -> Actor:
-        """The actor, once it is sure that its inputs and outputs mean the same in this data."""
-        self._check_encoding(data)
-        if data.action_space != self.action_space:
-            raise _encoded_otherwise("the limits of the actions")
-        return self.actor
+    def check_encoding(self, data: Dataset) -> None:
+        """Refuse a dataset whose arrays mean something else than those of the policy's."""
+        layout = data.layout or Layout.of_spaces(data.state_space, data.action_space)
+        if difference := self.interface.difference(layout):
+            raise InputError(
+                f"this data and the policy's differ in {difference}; "
+                "load it with load_dataset(source, like=policy)"
+            )
 
     def respond(self, windows: Windows, xp: Any = np) -> Response:
         """The whole way from raw columns to actions. An export traces it, with `jax.numpy`."""
@@ -184,18 +198,6 @@ class Policy:
         elif all(type(label) in (int, float) for c in self.interface.actions for label in c.labels):
             actions = actions.astype(float)
         return actions[0] if inputs.single else actions
-
-    def _check_encoding(self, data: Dataset) -> None:
-        layout = data.layout or Layout.of_spaces(data.state_space, data.action_space)
-        if difference := self.interface.difference(layout):
-            raise _encoded_otherwise(difference)
-
-
-def _encoded_otherwise(difference: str) -> InputError:
-    return InputError(
-        f"this data and the policy's differ in {difference}; "
-        "load it with load_dataset(source, like=policy)"
-    )
 
 
 def _in_labels(column: Column, values: np.ndarray) -> np.ndarray:

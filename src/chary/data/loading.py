@@ -13,6 +13,7 @@ import h5py
 
 from chary.core.dataset import Dataset
 from chary.core.errors import InputError
+from chary.core.memory import free_memory, require_memory, size_of
 from chary.core.tables.options import TableOptions, for_another_file
 from chary.data import d3rlpy, d4rl, flat, minari_datasets
 from chary.data.failures import reading
@@ -95,6 +96,7 @@ def _read(path: Path) -> dict[str, Any]:
         return minari_datasets.read(path.parent)
     if h5py.is_hdf5(path):
         with h5py.File(path) as file:
+            _check_room(file)
             return d3rlpy.read(file) if d3rlpy.recognises(file) else d4rl.read(file)
     if zipfile.is_zipfile(path):
         return flat.read_npz(path)
@@ -102,3 +104,12 @@ def _read(path: Path) -> dict[str, Any]:
         "not a whole HDF5 or .npz file; Chary reads D4RL, Minari, d3rlpy and .npz datasets, and "
         "tables whose columns you name"
     )
+
+
+def _check_room(file: h5py.File) -> None:
+    """The file's arrays and the dataset made of them are in memory together for a moment."""
+    names = "observations", "next_observations", "actions", "rewards"
+    stored = {name: file[name] for name in names if isinstance(file.get(name), h5py.Dataset)}
+    made = stored | {"next_observations": stored.get("observations")}
+    needed = size_of(stored) + size_of(made)
+    require_memory(needed, free_memory(), "loading it", "take fewer episodes")

@@ -10,12 +10,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from chary.core.dataset import Dataset
 from chary.core.errors import InputError
 from chary.core.files import atomic
 from chary.core.policy import Policy
 from chary.core.progress import console
 from chary.models.world_model import WorldModel
-from chary.runs.tensors import FORMAT_VERSION, check_version, load_part, reading
+from chary.runs.tensors import FORMAT_VERSION, check_version, describe, load_part, reading
 
 MANIFEST = "manifest.json"
 POLICY = "policy.safetensors"
@@ -23,9 +24,15 @@ MODEL = "model.safetensors"
 METRICS = "metrics.csv"
 RESUME = "resume.safetensors"
 RESUME_MODEL = "resume-model.safetensors"
+FINDINGS = "findings.json"
+CANDIDATES = "candidates.csv"
+REPORT = "report.html"
 
 # The manifest comes last, so that a folder cleared only in part is still known as a run.
-_FILES = (RESUME, RESUME_MODEL, POLICY, MODEL, METRICS, "events.out.tfevents.*", MANIFEST)
+_FILES = (
+    *(RESUME, RESUME_MODEL, POLICY, MODEL, METRICS, "events.out.tfevents.*"),
+    *(FINDINGS, CANDIDATES, REPORT, MANIFEST),
+)
 _LOCK = ".lock"
 _LIBRARIES = ("chary", "jax", "equinox", "optax", "numpy")
 
@@ -51,8 +58,8 @@ class RunFolder:
                 leftover.unlink()
             try:
                 yield
-            except InputError:
-                # A refusal that left nothing to keep should not block the corrected command.
+            except (InputError, KeyboardInterrupt):
+                # A stop that left nothing to keep should not block the next command.
                 if self._files() == [self.path / MANIFEST]:
                     (self.path / MANIFEST).unlink()
                 raise
@@ -78,8 +85,9 @@ class RunFolder:
     def _start(self, plan: dict[str, Any], overwrite: bool) -> None:
         present = self._files()
         if present and not overwrite:
+            resuming = "" if plan["algorithm"] == "fit" else "continue it with --resume, "
             raise InputError(
-                f"{self.path} already holds a run ({present[-1].name}); continue it with --resume, "
+                f"{self.path} already holds a run ({present[-1].name}); {resuming}"
                 "replace it with --overwrite, or choose another folder"
             )
         for file in present:
@@ -118,6 +126,15 @@ class RunFolder:
     def _write(self, manifest: dict[str, Any]) -> None:
         with atomic(self.path / MANIFEST) as partial:
             partial.write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def describe_data(data: Dataset) -> dict[str, Any]:
+    """The manifest's entries about the data."""
+    return {
+        "data": data.describe(),
+        "state_space": describe(data.state_space, {}),
+        "action_space": describe(data.action_space, {}),
+    }
 
 
 def _flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

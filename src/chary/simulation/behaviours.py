@@ -14,8 +14,8 @@ from gymnasium import spaces
 
 from chary.core.errors import InputError
 from chary.core.files import atomic
+from chary.data.failures import reading
 from chary.data.gym_spaces import column_names
-from chary.data.loading import reading
 from chary.simulation.controller import check_match, decide
 from chary.simulation.environments import spec_of
 

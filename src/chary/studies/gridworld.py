@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -54,7 +55,7 @@ class Gridworld(Study):
     shown_threshold: float = setting(0.15, above=0, high=1)
     """Figures 5 and 6 are for the ξ nearest to this, and their maps for the first seed."""
 
-    def measure(self) -> Results:
+    def measure(self, out: Path) -> Results:
         truth = tabular.gridworld()
         trials = np.empty((self.seeds, len(THRESHOLDS), len(LEARNERS)), object)
         experts = []

@@ -1,6 +1,7 @@
 """Hu et al.'s Figure 1: how the discount changes the error of Q in random MDPs."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -31,7 +32,7 @@ class RandomMDP(Study):
     noise: float = setting(0.1, above=0)
     """Each sweep of the noisy runs adds up to this much to every Q-value, or takes it away."""
 
-    def measure(self) -> Results:
+    def measure(self, out: Path) -> Results:
         mdps = [tabular.random_mdp(seed=seed) for seed in range(self.mdps)]
         optimal = np.stack([tabular.value_iteration(m, EVALUATION_DISCOUNT).q_values for m in mdps])
         rng = np.random.default_rng(0)

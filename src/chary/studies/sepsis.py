@@ -28,7 +28,7 @@ class Sepsis(Study):
     seeds: int = setting(10, low=1)
     """Logs of each size."""
 
-    def measure(self) -> Results:
+    def measure(self, out: Path) -> Results:
         if not self.episodes:
             raise InputError("episodes needs at least one size of log")
         truth, clinicians = load(self.dynamics or _packaged_dynamics())

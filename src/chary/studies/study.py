@@ -25,12 +25,13 @@ class Study(Settings):
     """An experiment is its settings."""
 
     @abc.abstractmethod
-    def measure(self) -> Results: ...
+    def measure(self, out: Path) -> Results:
+        """A long study keeps its finished pieces in `out`, and so resumes."""
 
     def run(self, out: Path) -> Results:
         """Write `table.csv`, `results.json` and a PNG for each figure."""
         out.mkdir(parents=True, exist_ok=True)
-        results = self.measure()
+        results = self.measure(out)
         write_table(out / "table.csv", results.table)
         with atomic(out / "results.json") as path:
             record = {"settings": dataclasses.asdict(self), **results.raw}

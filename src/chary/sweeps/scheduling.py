@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from itertools import groupby
 
 import jax
 
@@ -43,28 +43,33 @@ def run_jobs(
     if cluster is not None:
         size = _CLUSTER_CHUNK if cluster.has_gpus else 1
         divided = chunks(jobs, lambda job: size, len(cluster.lanes[:workers]), chunk)
-        return _run_chunks(divided, cluster.lanes[:workers], on_outcome)
+        return run_chunks(divided, cluster.lanes[:workers], on_outcome)
     count = workers or _lanes_that_fit(jobs)
-    divided = chunks(jobs, _chunk_size, count, chunk)
+    divided = chunks(jobs, chunk_size, count, chunk)
     with local_lanes(min(count, len(divided))) as lanes:
-        return _run_chunks(divided, lanes, on_outcome)
+        return run_chunks(divided, lanes, on_outcome)
 
 
 def _lanes_that_fit(jobs: Sequence[Job]) -> int:
     if jax.default_backend() != "cpu":
         return available_lanes()
-    kinds = {jax.tree.structure(job.learner): job for job in jobs}.values()
+    kinds = {_structure(job): job for job in jobs}.values()
     return max(1, min(available_lanes(), *(runs_that_fit(job, own_process=True) for job in kinds)))
 
 
-def _chunk_size(job: Job) -> int:
+def chunk_size(job: Job) -> int:
     """A CPU gains nothing from vmap. A GPU takes as many runs as fill half of its memory."""
     if jax.default_backend() == "cpu":
         return 1
     return max(1, min(runs_that_fit(job) // 2, _LARGEST_CHUNK))
 
 
-def task_key(job: Job) -> tuple[str, int]:
+def _structure(job: Job) -> object:
+    """Jobs run the same compiled program if this is the same."""
+    return jax.tree.structure(job.learner)
+
+
+def _task_key(job: Job) -> tuple[str, int]:
     """Jobs of one sweep share a task if this is the same."""
     return job.learner.reward_scaling, id(job.model)
 
@@ -75,8 +80,7 @@ def chunks(
     """Jobs of one structure, task and step, in even chunks that leave no lane without work."""
     groups = defaultdict(list)
     for job in jobs:
-        structure = jax.tree.structure(job.learner)
-        groups[structure, task_key(job), steps_done(job.checkpoint)].append(job)
+        groups[_structure(job), _task_key(job), steps_done(job.checkpoint)].append(job)
     divided = []
     for group in groups.values():
         size = asked or min(largest(group[0]), math.ceil(len(jobs) / lanes))
@@ -108,19 +112,20 @@ class Meter:
         return self.updates / seconds if seconds else None
 
 
-def _run_chunks(
+def run_chunks(
     divided: Sequence[Sequence[Job]],
     lanes: Sequence[Lane],
     on_outcome: Callable[[Job, Outcome], None],
 ) -> float | None:
+    """Train every chunk in those lanes."""
     tasks: dict[tuple[str, int], Task] = {}
     for job, *_ in divided:
-        if task_key(job) not in tasks:
-            tasks[task_key(job)] = build_task(job.learner, job.data, job.model, job.known)
+        if _task_key(job) not in tasks:
+            tasks[_task_key(job)] = build_task(job.learner, job.data, job.model, job.known)
     meter = Meter()
     left = sum(len(jobs) * (jobs[0].steps - steps_done(jobs[0].checkpoint)) for jobs in divided)
 
-    def run(report: Callable[[int], None], lane: Lane, jobs: Sequence[Job]) -> None:
+    def run(lane: Lane, jobs: Sequence[Job]) -> None:
         def count(before: Convoy, after: Convoy) -> None:
             going = sum(failure is None for failure in before.failures)
             meter.add(going * (after.done - before.done), after.seconds - before.seconds)
@@ -129,11 +134,18 @@ def _run_chunks(
         with ExitStack() as stack:
             for job in jobs:
                 stack.enter_context(job.claim(resume=True))
-            outcomes = learn(jobs, tasks[task_key(jobs[0])], count, lane.travel)
+            outcomes = learn(jobs, tasks[_task_key(jobs[0])], count, lane.travel)
         for job, outcome in zip(jobs, outcomes, strict=True):
             # A run's `value` holds its whole state, and a sweep may have thousands of runs.
             on_outcome(job, replace(outcome, value=None) if isinstance(outcome, Run) else outcome)
 
+    def run_share(lane: Lane, share: Sequence[Sequence[Job]]) -> None:
+        for jobs in share:
+            run(lane, jobs)
+
+    # With structures enough to go round, each stays in one lane and so is compiled only once.
+    families = [list(same) for _, same in groupby(divided, lambda jobs: _structure(jobs[0]))]
+    shares = families if len(families) >= 2 * len(lanes) else [[jobs] for jobs in divided]
     with progress("updates", left) as report:
-        spread(partial(run, report), divided, lanes)
+        spread(run_share, shares, lanes)
     return meter.updates_per_second

@@ -14,8 +14,7 @@ from chary.core.method import Method, Solver, whole
 from chary.models.known import KNOWN_ENDINGS, Known
 from chary.models.world_model import WorldModel
 from chary.runs import RunFolder, load_model
-from chary.runs.folder import RESUME
-from chary.runs.tensors import describe
+from chary.runs.folder import RESUME, describe_data
 from chary.training.world_models import check_fits
 
 DEFAULT_STEPS = 100_000
@@ -80,9 +79,7 @@ class Job:
             "evaluation_discount": self.method.judged_discount,
             "reused_model": self.model and self.model.fingerprint,
             "known": [part for part, function in vars(self.known).items() if function],
-            "data": self.data.describe(),
-            "state_space": describe(self.data.state_space, {}),
-            "action_space": describe(self.data.action_space, {}),
+            **describe_data(self.data),
         }
 
 
