@@ -7,6 +7,7 @@
 With discrete actions, double DQN chooses among those that a clone of the log finds likely.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -144,7 +145,8 @@ class DiscreteBCQ(ValueBased):
             return shrinkage - clone.log_prob(batch.observation, batch.action).mean(), None
 
         behaviour, _ = state.behaviour.descend(cloning_loss, self.learning_rate)
-        next_action = self.act(state, batch.next_observation, step.task)
+        online = replace(self.actor(state), critics=state.critics.net)
+        next_action = step.task.encode(online(batch.next_observation))
         next_value = state.critics.target.lowest(batch.next_observation, next_action)
         critics, metrics = self.update_critics(
             state.critics, batch, next_value, error=losses.huber_error
@@ -153,4 +155,4 @@ class DiscreteBCQ(ValueBased):
 
     def actor(self, state: DiscreteBCQState) -> GreedyAmongLikely:
         threshold = jnp.asarray(self.threshold, jnp.float32)
-        return GreedyAmongLikely(state.critics.net, state.behaviour.net.mlp, threshold)
+        return GreedyAmongLikely(state.critics.target, state.behaviour.net.mlp, threshold)

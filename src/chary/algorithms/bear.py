@@ -36,8 +36,8 @@ class BEAR(Generative):
 
     name = "bear"
 
-    tolerance: float = setting(0.05, low=0)
-    """ε, the MMD that is allowed."""
+    tolerance: float = setting(0.2, low=0)
+    """ε, the MMD that is allowed. A few samples of one distribution can differ by over 0.05."""
     kernel: Literal["laplacian", "gaussian"] = setting("laplacian", static=True)
     """The MMD's kernel."""
     bandwidth: float = setting(20.0, above=0)

@@ -94,10 +94,11 @@ class DiscreteCQL(ValueBased):
             every = critics.mlp(batch.observation).mT
             return self.conservatism * losses.conservative_gap(every, 0.0, values, batch.real)
 
-        next_action = self.act(state, batch.next_observation, step.task)
+        next_action = step.task.encode(Greedy(state.critics.net)(batch.next_observation))
         next_value = state.critics.target.lowest(batch.next_observation, next_action)
         critics, metrics = self.update_critics(state.critics, batch, next_value, penalty)
         return DiscreteCQLState(critics), metrics
 
     def actor(self, state: DiscreteCQLState) -> Greedy:
-        return Greedy(state.critics.net)
+        """The target's weights are a running mean, so its gaps between actions are steadier."""
+        return Greedy(state.critics.target)

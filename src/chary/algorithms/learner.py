@@ -3,7 +3,6 @@
 import abc
 from typing import Any
 
-import jax
 from jax import Array
 
 from chary.core.method import Method, setting
@@ -55,8 +54,7 @@ class Learner(Method, Procedure):
 
     def act(self, state: Any, observation: Array, task: Task) -> Array:
         """The actor's choice, in the form that critics and models take."""
-        choice = self.actor(state)(observation)
-        return jax.nn.one_hot(choice, task.action_size) if task.discrete else choice
+        return task.encode(self.actor(state)(observation))
 
     def logged(self, state: Any, rows: Array, task: Task) -> Batch:
         """Rows of the log under the guidance discount and, if it is set, the local one."""

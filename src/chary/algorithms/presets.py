@@ -94,7 +94,7 @@ def _rebrac(task: str, split: str, penalties: tuple[float, float]) -> Preset:
 
 _IQL = _PLAIN | {"actor_rate": 3e-4, "reward_scaling": "return-range"}
 _BCQ = {"vae_hidden": (750, 750), "kl_weight": 0.5}
-_BEAR = _PLAIN | _BCQ | {"actor_rate": 1e-4}
+_BEAR = _PLAIN | _BCQ | {"actor_rate": 1e-4, "tolerance": 0.05}
 _BRAC = _PLAIN | {
     "hidden": (300, 300),
     "learning_rate": 1e-3,

@@ -87,7 +87,7 @@ class ReBRAC(TD3):
 
     name = "rebrac"
 
-    actor_penalty: float = setting(0.05, low=0)
+    actor_penalty: float = setting(0.01, low=0)
     """β_a, the weight of cloning in the actor's loss."""
     critic_penalty: float = setting(0.01, low=0)
     """β_c, the value lost by straying from the logged next action."""

@@ -169,6 +169,10 @@ class Task(eqx.Module):
         assert self.model is not None, "this learner's `needs_model` should be true"
         return self.model
 
+    def encode(self, choice: Array) -> Array:
+        """An actor's choice, as the log holds actions."""
+        return jax.nn.one_hot(choice, self.action_size) if self.discrete else choice
+
     def random_rows(self, key: Array, count: int) -> Array:
         return jax.random.randint(key, (count,), 0, len(self))
 
