@@ -115,6 +115,11 @@ def test_no_single_estimator_decides():
     assert readings([-1.0, 0, 1], [30.0, 31, 32]).gain.low <= 0
 
 
+def test_a_policy_that_leaves_the_data_may_be_worth_the_worst():
+    assert readings([9.0, 10, 11]).value.low > -45
+    assert readings([9.0, 10, 11], outside=0.9).value.low == -100
+
+
 def test_rows_of_one_episode_count_as_one_draw():
     values = np.random.default_rng(0).normal(size=25)
     expected = Error(pytest.approx(values.std(ddof=1) / 5), 24)

@@ -53,7 +53,7 @@ def evaluate(
     clone = controller_of(cloned(data, _HIDDEN, _STEPS, seed), data)
     explored = exploration(data, clone) >= LEAST_EXPLORATION
     return Appraisal(
-        *readings.value,
+        *readings.value if explored else readings.value.around(readings.logged_value),
         discount=discount,
         logged_value=readings.logged_value,
         gain=readings.gain if explored else readings.gain.around(0),
@@ -65,8 +65,8 @@ def evaluate(
 def cautions(readings: Readings, explored: bool, neural: bool) -> tuple[str, ...]:
     """What a reader of the estimate has to know."""
     found = {
-        "The logged controller is a fixed function of the state, so the log cannot tell what "
-        "other actions would do. Log a period with small random changes to its actions.": (
+        "The logged actions hardly ever depart from a fixed function of the state, so the log "
+        "cannot tell what others would do. Log a period with frequent small random changes.": (
             not explored
         ),
         f"The policy takes {readings.outside:.0%} of its steps where the log says little.": (

@@ -63,8 +63,12 @@ class Readings:
 
     @property
     def value(self) -> Interval:
-        value = np.add(self._interval(self.value_error), self.logged_value)
-        return Interval(*value).within(*self.value_range)
+        value = Interval(*np.add(self._interval(self.value_error), self.logged_value))
+        if self.outside > MOST_OUTSIDE:
+            value = value.around(self.value_range[0]).around(self.logged_value)
+        if self._contested:
+            value = value.around(self.logged_value)
+        return value.within(*self.value_range)
 
     @property
     def settled(self) -> bool:
@@ -110,5 +114,5 @@ def clustered_error(values: np.ndarray, clusters: np.ndarray, independent: float
 
 def tied(first: Readings, second: Readings) -> bool:
     """Whether two policies that one judge read are closer than its models' own spread."""
-    gaps = first.rollouts - second.rollouts
-    return abs(first.gain.estimate - second.gain.estimate) <= gaps.std(ddof=1)
+    spread = min(first.rollouts.std(ddof=1), second.rollouts.std(ddof=1))
+    return bool(abs(first.gain.estimate - second.gain.estimate) <= spread)

@@ -66,6 +66,6 @@ def verdict_sentence(summary: dict[str, Any]) -> str:
             f"{estimate[1:]}{share} (90% interval {low} to {high})."
         )
     return (
-        "The log does not show that any candidate beats today's controller, so the policy is a "
-        f"copy of it, with a gain of {estimate} (90% interval {low} to {high})."
+        "Keep today's controller: the log does not show that any candidate beats it. The policy "
+        f"is a copy of it, with a gain of {estimate} (90% interval {low} to {high})."
     )

@@ -64,7 +64,8 @@ def lag(part: Part, model: WorldModel) -> float:
     explained = earlier @ np.linalg.lstsq(earlier, error)[0]
     # An error that is small beside the change itself does not matter, whatever explains it.
     change = (data.next_observations[rows] - states[rows])[:, columns]
-    return float((explained.var(0) / (error.var(0) + 0.05 * change.var(0) + 1e-30)).max())
+    beyond_chance = explained.var(0) - error.var(0) * earlier.shape[1] / len(rows)
+    return float((beyond_chance / (error.var(0) + 0.05 * change.var(0) + 1e-30)).max())
 
 
 def actions(part: Part, controller: Controller) -> dict[str, Any]:

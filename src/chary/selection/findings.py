@@ -66,7 +66,7 @@ def save_findings(
 def _horizon_text(steps: float, step: dict[str, Any] | None) -> str:
     """How far ahead the discount looks, in the log's own time."""
     text = f"{steps:,.0f} steps"
-    if step is None:
+    if step is None or step == {"size": 1, "unit": None}:
         return text
     span = steps * step["size"]
     if step["unit"] is None:

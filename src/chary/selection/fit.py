@@ -75,13 +75,15 @@ def fit(
         clone, models = _clone_and_models(parts, sizes, seed, lanes)
         explored = exploration(training.data, controller_of(clone, data)) >= LEAST_EXPLORATION
         if not explored:
-            console.print("The logged controller tried nothing new, so it can only be cloned.")
+            console.print(
+                "The logged controller hardly tried anything new, so it can only be cloned."
+            )
         trained: list[Trained] = [("bc", {}, clone)]
         if explored:
             trained += _train(entries, first, models[0], clone, lanes)
         policies = [policy for *_, policy in trained]
         judging = [partial(_read, parts[n], models[n], policies, discount) for n in (1, 2)]
-        readings = _in_lanes(f"Judging {len(policies)} policies", judging, lanes)
+        readings = _in_lanes("Judging on the held-out parts", judging, lanes)
         candidates = [
             Candidate(*what, *read) for what, *read in zip(trained, *readings, strict=True)
         ]

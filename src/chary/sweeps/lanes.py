@@ -3,6 +3,7 @@
 import abc
 import os
 import queue
+import shutil
 import signal
 import tempfile
 import threading
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -108,10 +110,11 @@ class Shelf:
 class ProcessLane(RemoteLane):
     """A worker on this machine, which maps the task's arrays from files and so shares them."""
 
-    def __init__(self, threads: int, shelf: Shelf) -> None:
+    def __init__(self, threads: int, shelf: Shelf, folder: str) -> None:
         self.shelf = shelf
         limits = {"PJRT_NPROC": str(threads), "OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
-        self.worker = ProcessPoolExecutor(1, initializer=_serve, initargs=[os.getpid()], env=limits)
+        serve = partial(_serve, os.getpid(), folder)
+        self.worker = ProcessPoolExecutor(1, initializer=serve, env=limits)
 
     def shared(self, task: Task) -> Any:
         return self.shelf(task)
@@ -133,14 +136,15 @@ class ProcessLane(RemoteLane):
         self.worker.shutdown(kill_workers=True)
 
 
-def _serve(parent: int) -> None:
-    """Leave Ctrl-C and progress to the parent, and never outlive it."""
+def _serve(parent: int, folder: str) -> None:
+    """Leave Ctrl-C and progress to the parent, and if it is killed, tidy up and follow it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     console.quiet = True
 
     def follow_parent() -> None:
         while os.getppid() == parent:
             time.sleep(1)
+        shutil.rmtree(folder, ignore_errors=True)
         os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()
@@ -171,7 +175,8 @@ def local_lanes(count: int) -> Iterator[Sequence[Lane]]:
         return
     with tempfile.TemporaryDirectory(prefix="chary-") as folder, ExitStack() as stack:
         shelf = Shelf(lambda task: _as_files(task, folder))
-        lanes = [ProcessLane(max(1, joblib.cpu_count() // count), shelf) for _ in range(count)]
+        threads = max(1, joblib.cpu_count() // count)
+        lanes = [ProcessLane(threads, shelf, folder) for _ in range(count)]
         for lane in lanes:
             stack.callback(lane.stop)
         yield lanes
