@@ -75,9 +75,7 @@ def fit(
         clone, models = _clone_and_models(parts, sizes, seed, lanes)
         explored = exploration(training.data, controller_of(clone, data)) >= LEAST_EXPLORATION
         if not explored:
-            console.print(
-                "The logged controller hardly tried anything new, so it can only be cloned."
-            )
+            console.print("The logged controller hardly tried anything new, so it is only cloned.")
         trained: list[Trained] = [("bc", {}, clone)]
         if explored:
             trained += _train(entries, first, models[0], clone, lanes)

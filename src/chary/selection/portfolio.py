@@ -79,7 +79,8 @@ def _learners(
         "batch_size": effort.batch_size,
         "target_rate": effort.target_rate,
     }
-    imagining = dict(sizes, model=effort.model, buffer_size=100_000, actor_rate=1e-3)
+    imagining: dict[str, Any] = {"model": effort.model, "buffer_size": 100_000, "actor_rate": 1e-3}
+    imagining |= sizes
     yield LPMDP(**imagining), discounts | {"threshold": [1.0, 3.0], "lookahead": [1]}
     yield LocalDiscount(**imagining), discounts
     farthest = {"discount": discounts["discount"][:1], "threshold": [1.0]}
