@@ -25,6 +25,15 @@ speed = chary.train(learner, data, steps=1500).summary["updates_per_second"]
 print(json.dumps([seconds, speed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024]))
 """
 
+# The command, cut off as soon as its first updates are back.
+UNTIL_AN_UPDATE = """
+import os, sys
+from chary import cli
+from chary.training import convoy
+convoy._reviewed = lambda *_: os._exit(0)
+cli.main(sys.argv[1:])
+"""
+
 
 def write_log(path, rows):
     """A D4RL file with hopper's 11 states and 3 actions. Returns the bytes of its arrays."""
@@ -44,10 +53,10 @@ def write_log(path, rows):
 
 def seconds_of(arguments, cache):
     settings = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
-    command, started = [sys.executable, "-m", "chary", *arguments], time.perf_counter()
-    subprocess.run(
-        command, env=settings | {"XDG_CACHE_HOME": cache}, check=True, capture_output=True
-    )
+    settings |= {"JAX_COMPILATION_CACHE_DIR": cache}
+    settings |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"}
+    started = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], env=settings, check=True, capture_output=True)
     return time.perf_counter() - started
 
 
@@ -55,10 +64,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log.hdf5")
         write_log(log, 200_000)
-        print(f"chary --help: {seconds_of(['--help'], folder):.2f} s")
-        train = ["train", "sac", log, "--steps", "1", "--out", Path(folder, "run"), "--overwrite"]
+        print(f"chary --help: {seconds_of(['-m', 'chary', '--help'], folder):.2f} s")
+        train = ["-c", UNTIL_AN_UPDATE, "train", "sac", log, "--out", f"{folder}/run", "--resume"]
         for start in ("first", "second"):
-            print(f"One update and exit, {start} start: {seconds_of(train, folder):.1f} s")
+            print(f"To the first update, {start} start: {seconds_of(train, folder):.1f} s")
 
         print("| Transitions | Arrays | Loading | Updates/s | Peak memory |\n|---|---|---|---|---|")
         for rows in (1_000_000, 10_000_000):

@@ -55,10 +55,15 @@ def unseen_value(learner, task, action):
     return critics.lowest(jnp.zeros((1, 1)), jnp.array([action]))[0]
 
 
-@pytest.mark.parametrize("kind", [chary.CQL, chary.COMBO])
-def test_cql_values_unseen_actions_lower_as_its_weight_rises(kind):
-    """Beyond these weights the action has no share of the soft maximum left to lose."""
-    learners, log = [tiny(kind, conservatism=w) for w in (0.0, 1e-3, 0.1)], one_step_log()
+@pytest.mark.parametrize(
+    ("kind", "weights"), [(chary.CQL, (0.0, 1e-3, 0.1)), (chary.COMBO, (0.0, 0.5, 5.0))]
+)
+def test_cql_values_unseen_actions_lower_as_its_weight_rises(kind, weights):
+    """Beyond these weights the action has no share of the soft maximum left to lose.
+
+    COMBO's imagined steps hold the value up, so it needs larger ones.
+    """
+    learners, log = [tiny(kind, conservatism=w) for w in weights], one_step_log()
     task = build_task(learners[0], log, model_for(learners[0], log), chary.Known())
     values = [unseen_value(learner, task, [0.5]) for learner in learners]
     assert values[0] > values[1] > values[2]

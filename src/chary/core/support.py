@@ -60,7 +60,7 @@ class NearLandmarks(Support):
         margin = _RANGE_MARGIN * np.where(high > low, high - low, np.maximum(np.abs(low), 1))
         rows = np.random.default_rng(0).permutation(len(states))[: 2 * _MOST_ROWS]
         # Each column's extremes join the sample, or a rare label could be missed.
-        extremes = np.union1d(states.argmin(axis=0), states.argmax(axis=0))
+        extremes = np.unique([(column.argmin(), column.argmax()) for column in states.T])
         sample = states[np.append(extremes, rows)].astype(float)
 
         centre, spread = sample.mean(axis=0), np.where(high > low, sample.std(axis=0), np.inf)

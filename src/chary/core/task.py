@@ -192,7 +192,7 @@ def _blocks(values: np.ndarray) -> list[np.ndarray]:
 
 
 def _scale(scaler: Scaler, values: np.ndarray) -> Array:
-    return _scale_in_place(scaler, jnp.array(values))
+    return _scale_in_place(scaler, jax.device_put(values, may_alias=False))
 
 
 @partial(jax.jit, donate_argnums=1)

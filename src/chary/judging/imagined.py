@@ -20,6 +20,8 @@ Controller = Callable[[np.ndarray], np.ndarray]
 """From rows of states to their actions, both as a dataset holds them."""
 
 _COVERED_QUANTILE = 0.99
+_NEGLIGIBLE = 0.01
+"""A disagreement, in standard deviations of the state, that counts for nothing."""
 _CHECK_EVERY = 4
 
 
@@ -69,7 +71,8 @@ def uncovered(model: WorldModel, support: Support, states: Array, actions: Array
     """Whether each raw state is unlike the log's, or the members disagree on its action more than
     they do on the log. Far out they may agree again, so neither sign is enough."""
     disagreement = model.predict(model.observation_scaler(states), actions).disagreement
-    return (disagreement > model.logged_disagreement(_COVERED_QUANTILE)) | ~support.contains(states)
+    usual = jnp.maximum(model.logged_disagreement(_COVERED_QUANTILE), _NEGLIGIBLE)
+    return (disagreement > usual) | ~support.contains(states)
 
 
 def step_members(
