@@ -30,7 +30,8 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
             bar.update(task, completed=completed)
             if hidden and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
                 last_line, left = time.monotonic(), bar.tasks[0].time_remaining
-                rest = f" of {total:,}, {timedelta(seconds=left)} left" if left else ""
-                console.print(f"{label}: {completed:,}{rest}")
+                whole = f" of {total:,}" if total else ""
+                rest = f", {timedelta(seconds=left)} left" if left else ""
+                console.print(f"{label}: {completed:,}{whole}{rest}")
 
         yield report

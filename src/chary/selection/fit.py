@@ -101,7 +101,7 @@ def _in_lanes(label: str, calls: Sequence[Callable[[], Any]], lanes: Sequence[La
         report(len(done))
         return result
 
-    with progress("steps", len(calls)) if len(lanes) > 1 else nullcontext(id) as report:
+    with progress("parts done", len(calls)) if len(lanes) > 1 else nullcontext(id) as report:
         return spread(work, calls, lanes)
 
 

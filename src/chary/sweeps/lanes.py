@@ -5,6 +5,7 @@ import os
 import queue
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -19,7 +20,7 @@ from typing import Any, TypeVar
 import jax
 import joblib
 import numpy as np
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
 from chary.core.errors import CharyError
 from chary.core.progress import console
@@ -140,6 +141,8 @@ def _serve(parent: int, folder: str) -> None:
     """Leave Ctrl-C and progress to the parent, and if it is killed, tidy up and follow it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     console.quiet = True
+    # Loky would take compiled programs for a leak, and restart the worker without them.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
 
     def follow_parent() -> None:
         while os.getppid() == parent:
