@@ -33,6 +33,8 @@ def two_nodes():
 
 
 def test_every_run_arrives_once_although_a_node_dies(two_nodes, tmp_path, monkeypatch):
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
     nodes, doomed = two_nodes
     call, first_try = cluster.RayLane.call, tmp_path / "tried"
 
@@ -44,6 +46,10 @@ def test_every_run_arrives_once_although_a_node_dies(two_nodes, tmp_path, monkey
                 time.sleep(100)  # This call is lost with its node.
             return function(*arguments)
 
+        if arguments[0].done > 0 and not first_try.exists():
+            # Left to itself, Ray may give the doomed node nothing after its first call.
+            there = NodeAffinitySchedulingStrategy(doomed_id, soft=True)
+            lane = cluster.RayLane(lane.remote.options(scheduling_strategy=there), lane.shelf)
         return call(lane, leg, *arguments)
 
     def kill_once_it_hangs():
