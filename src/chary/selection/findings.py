@@ -34,7 +34,6 @@ def save_findings(
     findings: dict[str, Any] = {
         "parts": [len(part.rows) for part in (training, choosing, reporting)],
         "episodic": bool(is_episodic(log)),
-        "explored": result.explored,
         "returned": result.returned.name,
         "candidates": result.table(),
         "settings": {c.name: {"algorithm": c.algorithm, **c.settings} for c in result.candidates},

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from chary.core.errors import CharyError, InputError
-from chary.core.task import Task
 from chary.sweeps.lanes import RemoteLane, Shelf
 
 R = TypeVar("R")
@@ -19,9 +18,6 @@ _RETRIES = 5
 class RayLane(RemoteLane):
     def __init__(self, remote: Any, shelf: Shelf) -> None:
         self.remote, self.shelf = remote, shelf
-
-    def shared(self, task: Task) -> Any:
-        return self.shelf(task)
 
     def call(self, function: Callable[..., R], *arguments: Any) -> R:
         import ray

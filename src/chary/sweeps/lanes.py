@@ -75,13 +75,11 @@ class DeviceLane(Lane):
 class RemoteLane(Lane):
     """Another process. It keeps nothing between calls, so a lost call can simply be made again."""
 
-    @abc.abstractmethod
-    def shared(self, task: Task) -> Any:
-        """What stands for the task's arrays in a call."""
+    shelf: "Shelf"
 
     def travel(self, convoy: Convoy, task: Task) -> Iterator[Convoy]:
         while not convoy.over:
-            convoy = self.call(_leg, convoy, self.shared(task), LEG_SECONDS)
+            convoy = self.call(_leg, convoy, self.shelf(task), LEG_SECONDS)
             yield convoy
 
 
@@ -95,7 +93,7 @@ def _leg(convoy: Convoy, shared: Any, seconds: float) -> Convoy:
 
 @dataclass
 class Shelf:
-    """Publishes each task once, for all lanes."""
+    """Publishes each task once for all lanes, and gives what stands for it in a call."""
 
     publish: Callable[[Task], Any]
     _held: dict[int, tuple[Task, Any]] = field(default_factory=dict)
@@ -116,9 +114,6 @@ class ProcessLane(RemoteLane):
         limits = {"PJRT_NPROC": str(threads), "OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
         serve = partial(_serve, os.getpid(), folder)
         self.worker = ProcessPoolExecutor(1, initializer=serve, env=limits)
-
-    def shared(self, task: Task) -> Any:
-        return self.shelf(task)
 
     def call(self, function: Callable[..., R], *arguments: Any) -> R:
         try:
