@@ -5,7 +5,7 @@
 
 import math
 
-from chary.algorithms.model_based import ModelBased
+from chary.algorithms.model_based import LongRollouts
 from chary.core.errors import InputError
 from chary.core.method import Settings, setting
 from chary.core.task import Task
@@ -18,13 +18,13 @@ _MOST_PARTICLES = 20_000
 class Threshold(Settings):
     """Where certainty ends: ξ = threshold × a quantile of the disagreement on the log."""
 
-    threshold: float = setting(1.0, above=0)
+    threshold: float = setting(3.0, above=0)
     """The paper's c. A larger one trusts the model further."""
     quantile: float = setting(0.99, low=0, high=1)
     """The quantile that the threshold multiplies. The paper uses 1, the maximum."""
-    penalty: float = setting(1.0, low=0)
+    penalty: float = setting(0.0, low=0)
     """Scaled reward lost at the log's 99.9th percentile of disagreement. The paper has none."""
-    value_penalty: float = setting(2.5, low=0)
+    value_penalty: float = setting(1.0, low=0)
     """Reward lost for each standard deviation of the members' next values. The paper has none."""
 
     def threshold_rules(self, task: Task, lookahead: int) -> list[Rule]:
@@ -33,7 +33,7 @@ class Threshold(Settings):
         return [penalty, Lookahead(lookahead, threshold)]
 
 
-class LPMDP(Threshold, ModelBased):
+class LPMDP(Threshold, LongRollouts):
     """Bridge an uncertain step to the worst state that is certain again within K steps."""
 
     name = "lp-mdp"
@@ -54,7 +54,7 @@ class LPMDP(Threshold, ModelBased):
         return self.threshold_rules(task, self.lookahead)
 
 
-class MOReL(Threshold, ModelBased):
+class MOReL(Threshold, LongRollouts):
     """Halt at every uncertain step."""
 
     name = "morel"

@@ -89,13 +89,11 @@ class ModelBasedState(NamedTuple):
 class ModelBased(SoftSettings, CriticSettings, Imagining):
     """SAC in the pessimistic MDP. A learner of this family is its `rules`."""
 
-    discount: float = setting(0.996, low=0, high=1)
-    """The guidance discount. At 0.99 a policy will take a gain now for a fall 150 steps later."""
     rollout_every: int = setting(32, low=1, static=True)
     """Updates between two steps of the roll-outs."""
     buffer_size: int = setting(500_000, low=1, static=True)
     """Imagined transitions to keep."""
-    real_share: float = setting(0.5, low=0, high=1)
+    real_share: float = setting(0.1, low=0, high=1)
     """The share of each batch that comes from the log."""
     target_entropy: float = setting(-1 / 3)
     """For each dimension of a continuous action."""
@@ -155,11 +153,24 @@ class ModelBased(SoftSettings, CriticSettings, Imagining):
         return self.agent.value(state.agent, observation, task)
 
 
+class LongRollouts(ModelBased):
+    """The defaults of LP-MDP's family. Fresh imagined rows let it learn at a brisk pace."""
+
+    batch_size: int = setting(128, low=1, static=True)
+    """Transitions in each update."""
+    actor_rate: float = setting(1e-3, above=0)
+    """Adam's rate for the actor."""
+    target_rate: float = setting(0.02, above=0, high=1)
+    """How far target networks move in each update."""
+    target_entropy: float = setting(-1.0)
+    """For each dimension of a continuous action."""
+    from_episode_starts: float = setting(0.1, low=0, high=1)
+    """The share of roll-outs that start where episodes do. The rest start at any logged state."""
+
+
 class ShortRollouts(ModelBased):
     """The defaults of MOPO's family: a few steps in a Gaussian model, and few real rows."""
 
-    discount: float = setting(0.99, low=0, high=1)
-    """The guidance discount: what training uses, which may be below the one you are judged by."""
     model: Ensemble = setting(Ensemble(gaussian=True))
     """The world model."""
     horizon: int = setting(5, low=1)

@@ -39,7 +39,8 @@ def _lookahead(task: str, split: str, threshold: float) -> Preset:
     )
     return _SAC | {
         "model": model,
-        "discount": 0.99,
+        "batch_size": 256,
+        "target_rate": 0.005,
         "threshold": threshold,
         "quantile": 1.0,
         "penalty": 0.0,

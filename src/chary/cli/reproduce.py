@@ -13,7 +13,7 @@ from chary.studies import STUDIES, Study
 def main(arguments: list[str]) -> None:
     name, *options = arguments or ["--help"]
     if name in ("-h", "--help"):
-        lines = "\n".join(f"  {name:<12}{study.__doc__}" for name, study in STUDIES.items())
+        lines = "\n".join(f"  {name:<16}{study.__doc__}" for name, study in STUDIES.items())
         print(f"usage: chary reproduce NAME --out DIR [options]\n\nstudies:\n{lines}")
         return
     if name not in STUDIES:

@@ -18,6 +18,9 @@ from chary.sweeps.grid import Grid, cells, with_settings
 
 EffortName = Literal["quick", "standard", "thorough"]
 
+# A plant's log is far shorter than a benchmark's, so its model is trusted less than by default.
+_CAUTIOUS = {"real_share": 0.5, "target_entropy": -1 / 3, "from_episode_starts": 0.0}
+
 
 @dataclass(frozen=True)
 class Effort:
@@ -79,12 +82,12 @@ def _learners(
         "batch_size": effort.batch_size,
         "target_rate": effort.target_rate,
     }
-    imagining: dict[str, Any] = {"model": effort.model, "buffer_size": 100_000, "actor_rate": 1e-3}
-    imagining |= sizes
-    yield LPMDP(**imagining), discounts | {"threshold": [1.0, 3.0], "lookahead": [1]}
+    imagining = sizes | _CAUTIOUS | {"model": effort.model, "buffer_size": 100_000}
+    lookahead = LPMDP(**imagining, penalty=1.0, value_penalty=2.5)
+    yield lookahead, discounts | {"threshold": [1.0, 3.0], "lookahead": [1]}
     yield LocalDiscount(**imagining), discounts
     farthest = {"discount": discounts["discount"][:1], "threshold": [1.0]}
-    yield LPMDP(**imagining), farthest | {"lookahead": effort.other_lookaheads}
+    yield lookahead, farthest | {"lookahead": effort.other_lookaheads}
     if data.action_space.kind == "discrete":
         yield DiscreteCQL(**sizes), discounts | {"conservatism": [0.1, 1.0]}
     else:

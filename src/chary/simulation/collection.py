@@ -26,10 +26,7 @@ from chary.data.gym_spaces import declared_by
 from chary.simulation.behaviours import Behaviour, PolicySource, choose_behaviour
 from chary.simulation.environments import as_action, as_row, make_env, spec_of
 
-_D4RL_SCALES = {
-    TASKS[name].env_id: TASKS[name].reference_returns
-    for name in ("halfcheetah", "hopper", "walker2d")
-}
+_D4RL_SCALES = {task.env_id: task.reference_returns for task in TASKS.values()}
 _SECONDS_PER_JOB = 1.0
 _SECONDS_WORTH_SHARING = 5.0
 

@@ -87,7 +87,9 @@ def _leg(convoy: Convoy, shared: Any, seconds: float) -> Convoy:
     task = jax.tree.map(lambda x: np.load(x, "r") if isinstance(x, Path) else x, shared)
     deadline = time.monotonic() + seconds
     journey = travel(convoy, jax.device_put(task, may_alias=True))
-    reached = next(stop for stop in journey if stop.over or time.monotonic() > deadline)
+    for reached in journey:
+        if reached.done == convoy.next_pause or time.monotonic() > deadline:
+            break
     return replace(reached, carry=jax.device_get(reached.carry))
 
 

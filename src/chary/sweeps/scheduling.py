@@ -20,7 +20,7 @@ from chary.training.convoy import Convoy
 from chary.training.driver import steps_done
 from chary.training.footprint import runs_that_fit
 from chary.training.job import Job
-from chary.training.learning import build_task, learn
+from chary.training.learning import Watch, build_task, learn
 from chary.training.outcome import Run
 
 Outcome = Run | DivergenceError
@@ -36,6 +36,7 @@ def run_jobs(
     workers: int | None,
     chunk: int | None,
     cluster: Cluster | None,
+    watch: Watch | None = None,
 ) -> float | None:
     """Train every job, and return the updates a second that all lanes made together."""
     if not jobs:
@@ -43,11 +44,11 @@ def run_jobs(
     if cluster is not None:
         size = _CLUSTER_CHUNK if cluster.has_gpus else 1
         divided = chunks(jobs, lambda job: size, len(cluster.lanes[:workers]), chunk)
-        return run_chunks(divided, cluster.lanes[:workers], on_outcome)
+        return run_chunks(divided, cluster.lanes[:workers], on_outcome, watch)
     count = workers or _lanes_that_fit(jobs)
     divided = chunks(jobs, chunk_size, count, chunk)
     with local_lanes(min(count, len(divided))) as lanes:
-        return run_chunks(divided, lanes, on_outcome)
+        return run_chunks(divided, lanes, on_outcome, watch)
 
 
 def _lanes_that_fit(jobs: Sequence[Job]) -> int:
@@ -69,9 +70,9 @@ def _structure(job: Job) -> object:
     return jax.tree.structure(job.learner)
 
 
-def _task_key(job: Job) -> tuple[str, int]:
-    """Jobs of one sweep share a task if this is the same."""
-    return job.learner.reward_scaling, id(job.model)
+def _task_key(job: Job) -> object:
+    """Jobs share a task if this is the same."""
+    return id(job.data), job.learner.reward_scaling, id(job.model)
 
 
 def chunks(
@@ -116,9 +117,10 @@ def run_chunks(
     divided: Sequence[Sequence[Job]],
     lanes: Sequence[Lane],
     on_outcome: Callable[[Job, Outcome], None],
+    watch: Watch | None = None,
 ) -> float | None:
     """Train every chunk in those lanes."""
-    tasks: dict[tuple[str, int], Task] = {}
+    tasks: dict[object, Task] = {}
     for job, *_ in divided:
         if _task_key(job) not in tasks:
             tasks[_task_key(job)] = build_task(job.learner, job.data, job.model, job.known)
@@ -134,7 +136,7 @@ def run_chunks(
         with ExitStack() as stack:
             for job in jobs:
                 stack.enter_context(job.claim(resume=True))
-            outcomes = learn(jobs, tasks[_task_key(jobs[0])], count, lane.travel)
+            outcomes = learn(jobs, tasks[_task_key(jobs[0])], count, lane.travel, watch)
         for job, outcome in zip(jobs, outcomes, strict=True):
             # A run's `value` holds its whole state, and a sweep may have thousands of runs.
             on_outcome(job, replace(outcome, value=None) if isinstance(outcome, Run) else outcome)

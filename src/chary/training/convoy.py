@@ -59,6 +59,8 @@ class Convoy:
     seconds: float
     histories: Sequence[Sequence[Row]]
     failures: Sequence[str | None]
+    pause_every: int | None = None
+    """Steps between two places at which the journey is sure to stop."""
 
     @classmethod
     def of(
@@ -81,6 +83,11 @@ class Convoy:
         settled = may_settle and self.procedures.settled(self.carry.state)
         return self.done >= self.steps or all(self.failures) or settled
 
+    @property
+    def next_pause(self) -> int:
+        every = self.pause_every or self.steps
+        return min((self.done // every + 1) * every, self.steps)
+
     def positions(self) -> list[Position]:
         """Each run's own position. Only here is the whole state read, and checked."""
         positions, carries = [], jax.device_get(self.carry)
@@ -101,7 +108,7 @@ def travel(convoy: Convoy, task: Task) -> Iterator[Convoy]:
     stride = 8
     while not convoy.over:
         next_log = (convoy.done // LOG_EVERY + 1) * LOG_EVERY
-        reached = _advance(convoy, task, min(convoy.done + stride, next_log, convoy.steps))
+        reached = _advance(convoy, task, min(convoy.done + stride, next_log, convoy.next_pause))
         speed = (reached.done - convoy.done) / (reached.seconds - convoy.seconds)
         stride = max(1, int(speed * _SECONDS_A_CALL))
         convoy = _reviewed(reached, task)

@@ -54,8 +54,8 @@ def drive(
     last_save = time.monotonic()
     try:
         for reached in journey:
-            before, convoy = convoy, reached
-            report(before, convoy)
+            report(convoy, reached)
+            convoy = reached
             if time.monotonic() - last_save >= CHECKPOINT_SECONDS:
                 checkpoint(convoy)
                 last_save = time.monotonic()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,13 @@ from chary.training.outcome import Run, conclude
 _RUNAWAY_FACTOR = 100
 
 
+class Watch(NamedTuple):
+    """Shown each sound run every so many steps, and at its end."""
+
+    every: int
+    see: Callable[[Job, Position, Policy], None]
+
+
 def build_task(learner: Learner, data: Dataset, model: WorldModel | None, known: Known) -> Task:
     if model is None:
         return Task.from_dataset(data, learner.reward_scaling)
@@ -42,6 +49,7 @@ def learn(
     task: Task,
     report: Callable[[Convoy, Convoy], None],
     travel: Callable[[Convoy, Task], Iterator[Convoy]] = travel,
+    watch: Watch | None = None,
 ) -> list[Run | DivergenceError]:
     """Train jobs of one structure, which have all come equally far, in one compiled program."""
     starts = [load_position(job.learner, task, job.checkpoint) for job in jobs]
@@ -52,9 +60,18 @@ def learn(
         jobs[0].steps,
         [_value_limit(job, task) for job in jobs],
     )
+    convoy = replace(convoy, pause_every=watch.every if watch else None)
+
+    def passed(before: Convoy, after: Convoy) -> None:
+        report(before, after)
+        if watch and after.done == before.next_pause:
+            for job, position in zip(jobs, after.positions(), strict=True):
+                if not position.failure:
+                    watch.see(job, position, _policy(job, task, position))
+
     with ExitStack() as stack:
         savers = [stack.enter_context(_saving(job, task, convoy.done)) for job in jobs]
-        ends = drive(convoy, travel(convoy, task), lambda run, at: savers[run](at), report)
+        ends = drive(convoy, travel(convoy, task), lambda run, at: savers[run](at), passed)
     return [_outcome(job, task, end) for job, end in zip(jobs, ends, strict=True)]
 
 

@@ -1,0 +1,1 @@
+"""Studies that train neural learners on benchmark data, and score them in a simulator."""

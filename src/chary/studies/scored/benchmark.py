@@ -1,0 +1,164 @@
+"""What these studies share: their options, their two scales, and their table."""
+
+import abc
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from matplotlib.figure import Figure
+
+from chary.algorithms import preset
+from chary.algorithms.learner import Learner
+from chary.algorithms.presets import PRESETS
+from chary.core.errors import InputError
+from chary.core.files import atomic
+from chary.core.method import setting
+from chary.core.progress import console
+from chary.studies.scored.cells import Cell, Measured, logged_score, measure_cells
+from chary.studies.scored.charts import scores_figure
+from chary.studies.scored.sources import Sources, thinned
+from chary.studies.study import Results, Study
+
+T = TypeVar("T")
+
+
+class Size(NamedTuple):
+    steps: int
+    rows: int | None
+    width: int | None
+
+
+_SIZES = {"small": Size(50_000, 200_000, 64), "paper": Size(1_000_000, None, None)}
+_D4RL_ROWS = 1_000_000
+
+
+class Benchmark(Study):
+    """A study is its tasks, the cells of each, and its figures."""
+
+    small_tasks: ClassVar[tuple[str, ...]]
+    paper_tasks: ClassVar[tuple[str, ...]]
+    small_checks: ClassVar[int] = 1
+    """How often a small run is scored, which takes much of its time."""
+
+    scale: Literal["small", "paper"] = setting("small", static=True)
+    """small: fewer cells, narrow networks, 50,000 updates and 200,000 rows. paper: as published."""
+    tasks: tuple[str, ...] = setting((), static=True)
+    """In place of the scale's tasks."""
+    only: tuple[str, ...] = setting((), static=True)
+    """COLUMN=V1,V2 keeps just those rows of the table."""
+    data: tuple[str, ...] = setting((), static=True)
+    """NAME=SOURCE reads a dataset such as hopper-medium from a path or an id."""
+    policies: Path | None = setting(None, static=True)
+    """A folder of files such as hopper_medium.npz, to regenerate data in place of fetching D4RL."""
+    seeds: int = setting(3, low=1)
+    """Runs of each cell."""
+    episodes: int = setting(10, low=1)
+    """Episodes behind each score."""
+    steps: int | None = setting(None, low=1)
+    """Updates of each run, in place of the scale's."""
+    rows: int | None = setting(None, low=1)
+    """The most rows of a dataset, in place of the scale's."""
+    width: int | None = setting(None, low=1)
+    """Narrow the learners to two layers of this width, and their batches and models to twice it."""
+    workers: int | None = setting(None, low=1)
+    """Processes or devices to use. By default, all."""
+
+    @abc.abstractmethod
+    def cells(self, task: str, sources: Sources) -> Iterator[Cell]: ...
+
+    def figures(self, task: str, measured: list[Measured]) -> dict[str, Figure]:
+        return {"scores": scores_figure(task, measured)}
+
+    @property
+    def size(self) -> Size:
+        steps, rows, width = _SIZES[self.scale]
+        return Size(self.steps or steps, self.rows or rows, self.width or width)
+
+    def by_scale(self, small: T, paper: T) -> T:
+        return small if self.scale == "small" else paper
+
+    def measure(self, out: Path) -> Results:
+        tasks = self.tasks or self.by_scale(self.small_tasks, self.paper_tasks)
+        checks = self.by_scale(self.small_checks, 20)
+        self._check_scored_alike(out / "scoring.json", checks)
+        table, figures, raw = [], {}, []
+        for task in dict.fromkeys(tasks):
+            given, rows = _pairs("data", self.data), self.size.rows or _D4RL_ROWS
+            sources = Sources(given, self.policies, rows, out / "data")
+            cells = self._chosen(task, sources)
+            console.print(f"{task}: {len(cells)} cells of {self.seeds} runs")
+            counts = self.seeds, self.size.steps, checks, self.episodes, self.workers
+            measured = measure_cells(cells, out / "runs" / task, *counts)
+            for each in measured:
+                place = {"task": task, "data": sources.origins, **each.cell.labels}
+                table.append(place | _summary(each))
+                raw.append(place | {"checks": each.checks})
+            figures |= {f"{task}-{name}": f for name, f in self.figures(task, measured).items()}
+        return Results(table, figures, {"cells": raw})
+
+    def _check_scored_alike(self, path: Path, checks: int) -> None:
+        """A run's own folder guards its training, but not how it was scored."""
+        scoring = {"steps": self.size.steps, "checks": checks, "episodes": self.episodes}
+        if path.exists() and (earlier := json.loads(path.read_text())) != scoring:
+            raise InputError(f"{path.parent} was begun with {earlier}; choose another folder")
+        with atomic(path) as partial:
+            partial.write_text(json.dumps(scoring))
+
+    def _chosen(self, task: str, sources: Sources) -> list[Cell]:
+        cells = list(self.cells(task, sources))
+        for column, values in _pairs("only", self.only).items():
+            cells = [cell for cell in cells if str(cell.labels.get(column)) in values.split(",")]
+            if not cells:
+                raise InputError(f"no row of {task} has {column} = {values}")
+        # Cells that share a dataset go on sharing one copy of it.
+        thin = {data: thinned(data, self.size.rows) for data in {cell.data for cell in cells}}
+        return [
+            replace(cell, data=thin[cell.data], learner=narrowed(cell.learner, self.size.width))
+            for cell in cells
+        ]
+
+
+def published(algorithm: str, task: str, **changes: Any) -> Learner:
+    """The task's preset or, where none was published, the nearest one."""
+    body = task.partition("-")[0]
+    names = (task, f"{body}-medium", body, "published", "hopper-medium")
+    name = next(name for name in names if name in PRESETS[algorithm])
+    learner = preset(algorithm, name, **changes)
+    assert isinstance(learner, Learner)
+    return learner
+
+
+def narrowed(learner: Learner, width: int | None) -> Learner:
+    if width is None:
+        return learner
+    most = {
+        "batch_size": 2 * width,
+        "rollouts": 8 * width,
+        "segment": width,
+        "critics": 10,
+        "proposals": 3,
+    }
+    own = vars(learner)
+    changes: dict[str, Any] = {name: min(own[name], most[name]) for name in most.keys() & own}
+    changes |= {name: (width, width) for name in ("hidden", "vae_hidden") if own.get(name)}
+    return replace(learner, model=replace(learner.model, hidden=(2 * width,) * 3), **changes)
+
+
+def _pairs(option: str, entries: Sequence[str]) -> dict[str, str]:
+    if wrong := [entry for entry in entries if "=" not in entry]:
+        raise InputError(f"--{option} takes NAME=VALUE, not {wrong[0]!r}")
+    return dict(entry.split("=", 1) for entry in entries)
+
+
+def _summary(measured: Measured) -> dict[str, Any]:
+    return {
+        "rows": len(measured.cell.data),
+        "logged": logged_score(measured.cell.data),
+        "score": measured.score,
+        "margin": measured.margin or None,
+        "best_check": float(measured.scores.mean(0).max()),
+        "diverged": measured.runs.count(None),
+        "paper": measured.cell.paper,
+    }

@@ -1,0 +1,137 @@
+"""One cell of a study's table: a learner on a dataset, trained for each seed and scored."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from chary.algorithms.learner import Learner
+from chary.algorithms.model_based import ModelBasedState
+from chary.core.dataset import Dataset
+from chary.core.files import atomic
+from chary.core.policy import Policy
+from chary.runs.folder import RunFolder
+from chary.simulation import evaluate_in_env
+from chary.studies.study import standard_error
+from chary.sweeps.grid import folder_name
+from chary.sweeps.preparing import left_to_train, with_models
+from chary.sweeps.scheduling import Outcome, run_jobs
+from chary.training.convoy import Position
+from chary.training.job import Job
+from chary.training.learning import Watch
+from chary.training.outcome import Run
+
+_CHECKS = "checks.json"
+
+
+@dataclass(frozen=True)
+class Cell:
+    labels: dict[str, Any]
+    """The table's columns that tell it from the other cells of its task."""
+    data: Dataset
+    learner: Learner
+    paper: float | None = None
+
+
+@dataclass(frozen=True)
+class Measured:
+    cell: Cell
+    runs: list[Run | None]
+    """One for each seed, and None where its numbers stopped being finite."""
+    checks: list[list[dict[str, Any]]]
+    """For each seed, the score and the metrics at evenly spaced steps."""
+    steps: list[int]
+
+    def curves(self, name: str) -> np.ndarray:
+        """`[seeds, checks]`, with NaN after a run has diverged."""
+        found = [{check["step"]: check[name] for check in checks} for checks in self.checks]
+        return np.array([[run.get(step, np.nan) for step in self.steps] for run in found])
+
+    @property
+    def scores(self) -> np.ndarray:
+        """A diverged run has no policy, and scores as random actions do."""
+        return np.nan_to_num(self.curves("score"))
+
+    @property
+    def score(self) -> float:
+        return float(self.scores[:, -1].mean())
+
+    @property
+    def margin(self) -> float:
+        """Half of the score's 95% interval over seeds, by Student's t; 0 for a single seed."""
+        last = self.scores[:, -1]
+        return float(stats.t.ppf(0.975, max(len(last) - 1, 1)) * standard_error(last))
+
+
+def measure_cells(
+    cells: Sequence[Cell],
+    folder: Path,
+    seeds: int,
+    steps: int,
+    checks: int,
+    episodes: int,
+    workers: int | None,
+) -> list[Measured]:
+    """Train what `folder` does not hold yet. Values may run away, since that is a finding here."""
+
+    def jobs_of(cell: Cell) -> list[Job]:
+        job = Job.checked(cell.learner, cell.data, steps, 0, allow_runaway_values=True)
+        places = [folder / folder_name(cell.labels | {"seed": seed}) for seed in range(seeds)]
+        own = [replace(job, seed=seed, folder=RunFolder(at)) for seed, at in enumerate(places)]
+        return with_models(own, folder)
+
+    def check(job: Job, position: Position, policy: Policy) -> None:
+        found = position.rows()[-1] | {"score": _score(policy, job.data, episodes)}
+        if isinstance(position.state, ModelBasedState):
+            found["rollout_lengths"] = position.state.rollouts.last_length.tolist()
+        earlier = [entry for entry in _read_checks(job) if entry["step"] < position.done]
+        with atomic(_checks_file(job)) as partial:
+            partial.write_text(json.dumps([*earlier, found]))
+
+    every = math.ceil(steps / checks)
+    groups = list(map(jobs_of, cells))
+    outcomes: dict[Job, Outcome] = {}
+    waiting = left_to_train([job for jobs in groups for job in jobs], outcomes.__setitem__)
+    run_jobs(waiting, outcomes.__setitem__, workers, None, None, Watch(every, check))
+    return [
+        Measured(
+            cell,
+            [run if isinstance(run := outcomes[job], Run) else None for job in jobs],
+            list(map(_read_checks, jobs)),
+            [*range(every, steps, every), steps],
+        )
+        for cell, jobs in zip(cells, groups, strict=True)
+    ]
+
+
+def logged_score(data: Dataset) -> float:
+    return _on_scale(float(data.episode_returns.mean()), data)
+
+
+def _score(policy: Policy, data: Dataset, episodes: int) -> float:
+    assert data.env_id is not None
+    result = evaluate_in_env(
+        policy, data.env_id, episodes, reference_returns=data.reference_returns
+    )
+    return _on_scale(result.mean_return, data)
+
+
+def _on_scale(mean_return: float, data: Dataset) -> float:
+    """From 0 to 100 between the reference returns, where the data has them."""
+    low, high = data.reference_returns or (0, 100)
+    return 100 * (mean_return - low) / (high - low)
+
+
+def _checks_file(job: Job) -> Path:
+    assert job.folder is not None
+    return job.folder.path / _CHECKS
+
+
+def _read_checks(job: Job) -> list[dict[str, Any]]:
+    path = _checks_file(job)
+    return json.loads(path.read_text()) if path.exists() else []

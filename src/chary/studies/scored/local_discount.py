@@ -1,0 +1,27 @@
+"""Our own question: does a discount for each step beat one for all, or LP-MDP?"""
+
+from collections.abc import Iterator
+
+from chary.algorithms.local_discount import LocalDiscount
+from chary.algorithms.lp_mdp import LPMDP
+from chary.studies.scored.benchmark import Benchmark
+from chary.studies.scored.cells import Cell
+from chary.studies.scored.sources import Sources
+
+
+class LocalDiscounts(Benchmark):
+    """No pessimism, lower constant discounts, LP-MDP, the local discount, and both together."""
+
+    small_tasks = ("hopper-medium", "halfcheetah-medium")
+    paper_tasks = (*small_tasks, "walker2d-medium")
+
+    def cells(self, task: str, sources: Sources) -> Iterator[Cell]:
+        constants = self.by_scale((0.95, 0.99), (0.9, 0.95, 0.98, 0.99))
+        for name, learner in (
+            ("none", LocalDiscount(local_discount=0.0)),
+            *(("constant", LocalDiscount(local_discount=0.0, discount=d)) for d in constants),
+            ("lp-mdp", LPMDP()),
+            ("local", LocalDiscount()),
+            ("both", LPMDP(local_discount=LocalDiscount().local_discount)),
+        ):
+            yield Cell({"pessimism": name, "discount": learner.discount}, sources[task], learner)

@@ -1,0 +1,107 @@
+"""Wang, Ye, Murphy and Chen (2024): Table 1, and Figures 3 and 7."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import jax
+import numpy as np
+from jax import Array
+from matplotlib.figure import Figure
+
+from chary.algorithms.lp_mdp import LPMDP
+from chary.core.dataset import Dataset
+from chary.core.spaces import Continuous
+from chary.models.world_model import WorldModel
+from chary.simulation.behaviours import choose_behaviour
+from chary.simulation.collection import play
+from chary.simulation.environments import make_env
+from chary.studies.scored.benchmark import Benchmark, published
+from chary.studies.scored.cells import Cell, Measured
+from chary.studies.scored.charts import caption, draw_curves, where
+from chary.studies.scored.sources import Sources
+from chary.studies.study import panels
+from chary.training.outcome import Run
+
+_COLUMNS = ("lp-mdp", "morel", "morel-npg", "mopo", "cql", "sac", "bear", "brac-p", "brac-v")
+_TABLE_1 = {
+    "halfcheetah-random": (47.4, 47.6, 25.6, 34.4, 35.4, 30.5, 25.1, 24.1, 21.2),
+    "hopper-random": (33.3, 33.0, 53.6, 11.7, 10.8, 11.3, 11.4, 11.0, 12.2),
+    "walker2d-random": (22.2, 22.2, 37.3, 13.6, 7.0, 4.1, 7.3, -0.2, 1.9),
+    "halfcheetah-medium": (47.8, 47.6, 42.1, 42.1, 44.4, -4.3, 41.7, 43.8, 46.3),
+    "hopper-medium": (101.9, 75.8, 95.4, 28.0, 86.6, 0.8, 52.1, 32.7, 31.1),
+    "walker2d-medium": (64.5, 76.8, 77.8, 17.8, 74.5, 0.9, 59.1, 77.5, 81.1),
+    "halfcheetah-medium-replay": (50.2, 56.4, 40.2, 53.1, 46.2, -2.4, 38.6, 45.4, 47.7),
+    "hopper-medium-replay": (101.2, 101.1, 93.6, 67.5, 48.6, 3.5, 33.7, 0.6, 0.6),
+    "walker2d-medium-replay": (82.7, 46.5, 49.8, 39.0, 32.6, 1.9, 19.2, -0.3, 0.9),
+    "halfcheetah-medium-expert": (68.8, 67.6, 53.3, 63.3, 62.4, 1.8, 53.4, 44.2, 41.9),
+    "hopper-medium-expert": (103.7, 78.5, 108.7, 23.7, 111.0, 1.6, 96.3, 1.9, 0.8),
+    "walker2d-medium-expert": (81.5, 68.0, 95.6, 44.6, 98.7, -0.1, 40.1, 76.9, 81.6),
+}
+"""The best score during training, on D4RL."""
+
+_DRAWN_STEPS = 200
+
+
+class Lookahead(Benchmark):
+    """LP-MDP against MOReL and the paper's other columns, and K from 0 to 3."""
+
+    small_tasks = ("hopper-medium",)
+    paper_tasks = tuple(_TABLE_1)
+    small_checks = 5
+
+    def cells(self, task: str, sources: Sources) -> Iterator[Cell]:
+        papers = dict(zip(_COLUMNS, _TABLE_1.get(task, ()), strict=False))
+        for name in _COLUMNS:
+            labels = {"learner": name, "settings": "published", "K": {"lp-mdp": 1}.get(name)}
+            yield Cell(labels, sources[task], published(name, task), papers.get(name))
+        for depth in range(4):
+            labels = {"learner": "lp-mdp", "settings": "defaults", "K": depth}
+            yield Cell(labels, sources[task], LPMDP(lookahead=depth))
+
+    def figures(self, task: str, measured: list[Measured]) -> dict[str, Figure]:
+        figures = super().figures(task, measured)
+        halting = where(measured, learner="lp-mdp") + where(measured, learner="morel")
+        if sound := [each for each in halting if all(each.runs)]:
+            last = sound[-1]
+            assert last.runs[0] is not None
+            figures["figure-3"] = _members_figure(last.runs[0], last.cell.data)
+            figures["figure-7"] = _lengths_figure(sound)
+        return figures
+
+
+def _members_figure(run: Run, data: Dataset) -> Figure:
+    """One policy's path in the simulator, and from the same start in each member of its model."""
+    model, space = run.world_model, data.action_space
+    assert model is not None and data.env_id is not None and isinstance(space, Continuous)
+    with closing(make_env(data.env_id, data.reference_returns)) as env:
+        real = play(env, choose_behaviour(run.policy, env), 0, 0).states[:_DRAWN_STEPS]
+    paths = [np.tile(real[0], (model.members, 1))]
+    for _ in real[1:]:
+        action = space.to_unit(run.policy.act(paths[-1]))
+        paths.append(np.asarray(_step_each_member(model, paths[-1], action)))
+
+    figure, (row,) = panels(1, 2)
+    for column, (axes, name) in enumerate(zip(row, data.state_space.names, strict=False)):
+        axes.plot(np.array(paths)[..., column], lw=1)
+        axes.plot(real[:, column], "k", label="the simulator")
+        axes.set(xlabel="step", ylabel=name)
+    row[0].legend()
+    return figure
+
+
+@jax.jit
+def _step_each_member(model: WorldModel, states: Array, actions: Array) -> Array:
+    after = model.predict(model.observation_scaler(states), actions).next_observation
+    return model.observation_scaler.undo(after.diagonal().T)
+
+
+def _lengths_figure(measured: list[Measured]) -> Figure:
+    figure, ((spread, means),) = panels(1, 2)
+    figure.set_figwidth(10)
+    for each in measured:
+        lengths = np.concatenate([checks[-1]["rollout_lengths"] for checks in each.checks])
+        spread.ecdf(lengths, complementary=True, label=caption(each))
+    spread.set(xlabel="length of a roll-out at the end", ylabel="share at least as long")
+    draw_curves(means, measured, "rollout_length")
+    figure.legend(*spread.get_legend_handles_labels(), loc="outside right center")
+    return figure
