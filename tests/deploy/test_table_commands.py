@@ -58,11 +58,11 @@ def test_inspect_lists_the_columns_to_choose_from(chary, log):
     assert "its columns are 'time'" in chary("train", "bc", log, status=2).err
 
 
-def test_flags_override_a_file_and_a_runs_mapping(run, log, tmp_path):
+def test_a_runs_mapping_is_reused_and_flags_override_a_file(run, log, tmp_path):
     stored = read_manifest(run)["data"]
-    assert DataOptions().load(log, stored["mapping"]).fingerprint == stored["fingerprint"]
-    (tmp_path / "options.toml").write_text('history = 4\nreward = "cost"')
-    data = DataOptions(history=3, columns=tmp_path / "options.toml").load([log], stored["mapping"])
+    options = tmp_path / "options.toml"
+    options.write_text(f'history = 4\nreward = "cost"\nstate = {stored["mapping"]["state"]}')
+    data = DataOptions(history=3, action=tuple(stored["action_names"]), columns=options).load([log])
     assert (data.layout.window, data.rewards.min() > 0) == (3, True)
     assert DataOptions().load(log, like=load_policy(run)).fingerprint == stored["fingerprint"]
 

@@ -1,6 +1,6 @@
 """The options of every command that reads a dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +10,7 @@ import tyro
 from chary.core.dataset import Dataset
 from chary.core.errors import InputError
 from chary.core.spaces import Kind
-from chary.core.tables.options import DateOrder, DecimalMark, for_another_file
+from chary.core.tables.options import DateOrder, DecimalMark
 from chary.data.loading import load_dataset, read_options
 
 if TYPE_CHECKING:
@@ -90,13 +90,9 @@ class DataOptions(FileOptions, _ColumnOptions):
         return from_file | {name: flag for name, flag in flags.items() if flag not in (None, ())}
 
     def load(
-        self,
-        source: str | Path | Sequence[str | Path],
-        mapping: Mapping[str, Any] | None = None,
-        like: "Policy | None" = None,
+        self, source: str | Path | Sequence[str | Path], like: "Policy | None" = None
     ) -> Dataset:
-        """`mapping` holds an earlier dataset's options, as defaults under the flags."""
-        return load_dataset(source, like=like, **for_another_file(mapping or {}) | self.given())
+        return load_dataset(source, like=like, **self.given())
 
 
 def _parse_limit(text: str) -> tuple[str, tuple[float, float]]:

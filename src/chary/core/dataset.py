@@ -166,13 +166,17 @@ class Dataset:
             raise InputError("a table takes its limits as it is loaded; pass them to load_dataset")
         return replace(self, action_space=arrays.apply_limits(self.action_space, limits))
 
+    def check_finite_horizon(self, discount: float) -> None:
+        if discount == 1 and not self.terminated.any():
+            raise InputError("discount 1 needs episodes that end, and this log has no ending")
+
     def __len__(self) -> int:
         return len(self.rewards)
 
     def __repr__(self) -> str:
         states, actions = self.state_space, self.action_space
         return (
-            f"<Dataset: {len(self):,} transitions in {len(self.episode_starts):,} episodes; "
+            f"<Dataset: transitions {len(self):,}, episodes {len(self.episode_starts):,}; "
             f"states {states.kind} ({states.size}), actions {actions.kind} ({actions.size})>"
         )
 
@@ -180,6 +184,10 @@ class Dataset:
     def episode_starts(self) -> np.ndarray:
         """The first row of each episode."""
         return np.flatnonzero(np.append(True, (self.terminated | self.truncated)[:-1]))
+
+    @property
+    def episode_lengths(self) -> np.ndarray:
+        return np.diff(self.episode_starts, append=len(self))
 
     @cached_property
     def episode_returns(self) -> np.ndarray:

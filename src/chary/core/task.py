@@ -144,7 +144,7 @@ class Task(eqx.Module):
             has_successor=jnp.asarray(data.has_successor),
             starts=jnp.asarray(data.episode_starts),
             reward_range=jnp.asarray(np.array([rewards.min(), rewards.max()])),
-            longest_episode=jnp.asarray(np.diff(data.episode_starts, append=len(data)).max()),
+            longest_episode=jnp.asarray(data.episode_lengths.max()),
             observation_scaler=scaler,
             reward_scaler=reward_scaler,
             discrete=isinstance(space, Discrete),

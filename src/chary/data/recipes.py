@@ -29,7 +29,7 @@ def take_episodes(data: Dataset, episodes: int | Sequence[int] | np.ndarray) -> 
         asked = np.array2string(np.asarray(episodes), threshold=6)
         raise InputError(f"cannot take episodes {asked} from a dataset of {count} episodes")
     starts = data.episode_starts[chosen]
-    lengths = np.diff(data.episode_starts, append=len(data))[chosen]
+    lengths = data.episode_lengths[chosen]
     new_starts = np.cumsum(lengths) - lengths
     return _select(data, np.arange(lengths.sum()) + np.repeat(starts - new_starts, lengths))
 

@@ -39,7 +39,7 @@ class Part:
 
 def is_episodic(log: Dataset) -> bool:
     """Whether there are enough episodes, of like length, to hold whole ones out."""
-    lengths = np.diff(log.episode_starts, append=len(log))
+    lengths = log.episode_lengths
     return len(lengths) >= _LEAST_EPISODES and 6 * lengths.max() <= len(log)
 
 

@@ -19,8 +19,7 @@ _MOST_JOINS = 100_000
 def check_discount(log: Dataset, discount: float) -> None:
     if not 0 <= discount <= 1:
         raise InputError(f"discount must be from 0 to 1, not {discount}")
-    if discount == 1 and not log.terminated.any():
-        raise InputError("discount 1 needs episodes that end, and this log has no ending")
+    log.check_finite_horizon(discount)
     if discount < 1 and discount**_MOST_STEPS > _TAIL:
         raise InputError(
             f"discount {discount} looks more than {_MOST_STEPS:,} steps ahead; thin the log to a "
@@ -32,7 +31,7 @@ def horizon(log: Dataset, discount: float) -> float:
     """The sum of all discounts to come; at discount 1, the longest episode's length."""
     if discount < 1:
         return 1 / (1 - discount)
-    return float(np.diff(log.episode_starts, append=len(log)).max())
+    return float(log.episode_lengths.max())
 
 
 def value_range(log: Dataset, discount: float) -> tuple[float, float]:
@@ -98,7 +97,7 @@ class LoggedPaths:
     def _joins(self) -> np.ndarray:
         """For each episode, rows near where it stopped that are not about to be cut off."""
         log, ends, random = self.log, np.flatnonzero(self.last), np.random.default_rng(0)
-        margins = np.minimum((ends - log.episode_starts + 1) // 2, horizon(log, self.discount))
+        margins = np.minimum(log.episode_lengths // 2, horizon(log, self.discount))
         left = ends[self.episode] - np.arange(len(log))
         rows = np.flatnonzero(left >= (margins * log.truncated[ends])[self.episode])
         rows = random.permutation(rows)[:_MOST_JOINS]

@@ -139,6 +139,12 @@ def save_state(path: Path, state: Any, **notes: Any) -> None:
     _write(path, _by_path(state), {"notes": notes})
 
 
+def load_notes(path: Path) -> dict[str, Any]:
+    """The notes beside a saved state, without its arrays."""
+    with reading(path), safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()["chary"])["notes"]
+
+
 def load_state(path: Path, like: T) -> tuple[T, dict[str, Any]]:
     """Read a tree with the same names, shapes and types as `like`."""
     with reading(path):

@@ -8,7 +8,7 @@ import jax
 
 from chary.core.procedure import Procedure
 from chary.core.task import Task
-from chary.runs.tensors import load_state, save_state
+from chary.runs.tensors import load_notes, load_state, save_state
 from chary.training import loop
 from chary.training.convoy import Convoy, Position
 
@@ -16,7 +16,7 @@ CHECKPOINT_SECONDS = 30.0
 
 
 def steps_done(checkpoint: Path | None) -> int:
-    return load_state(checkpoint, ())[1]["done"] if checkpoint and checkpoint.exists() else 0
+    return load_notes(checkpoint)["done"] if checkpoint and checkpoint.exists() else 0
 
 
 def load_position(procedure: Procedure, task: Task, checkpoint: Path | None) -> Position:

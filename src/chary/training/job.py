@@ -84,8 +84,7 @@ class Job:
 
 
 def _check_learnable(learner: Learner, data: Dataset) -> None:
-    if learner.discount == 1 and not data.terminated.any():
-        raise InputError("discount 1 needs episodes that end, and this log has no ending")
+    data.check_finite_horizon(learner.discount)
     if data.action_space.kind == "discrete" and data.action_space.size > _MOST_ACTION_LABELS:
         raise InputError(
             f"the actions have {data.action_space.size:,} labels, over the limit of "

@@ -157,7 +157,7 @@ def _summary(measured: Measured) -> dict[str, Any]:
         "rows": len(measured.cell.data),
         "logged": logged_score(measured.cell.data),
         "score": measured.score,
-        "margin": measured.margin or None,
+        "margin": measured.margin if len(measured.runs) > 1 else None,
         "best_check": float(measured.scores.mean(0).max()),
         "diverged": measured.runs.count(None),
         "paper": measured.cell.paper,

@@ -82,7 +82,7 @@ def thinned(data: Dataset, most_rows: int | None) -> Dataset:
     """Whole episodes from all over the data, since its first ones may be of one kind alone."""
     if most_rows is None or len(data) <= most_rows:
         return data
-    lengths = np.diff(data.episode_starts, append=len(data))
+    lengths = data.episode_lengths
     order = np.random.default_rng(0).permutation(len(lengths))
     count = max(1, int(np.searchsorted(lengths[order].cumsum(), most_rows, side="right")))
     return take_episodes(data, np.sort(order[:count]))

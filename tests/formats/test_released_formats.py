@@ -1,0 +1,29 @@
+"""What each release stored still opens, and acts as it did."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from store_release import LOGS, read
+
+import chary
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
+def release(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "release")
+
+
+def test_policies_and_datasets_are_as_they_were(release):
+    expected = json.loads((release / "expected.json").read_text())
+    assert read(release) == {name: pytest.approx(value, 1e-4) for name, value in expected.items()}
+
+
+def test_runs_are_reported_and_lengthened(release):
+    assert "unclear" in chary.write_report(release / "fit").read_text("utf-8").lower()
+    settings = chary.read_manifest(release / "lp-mdp")["settings"]
+    learner = chary.LPMDP(**settings | {"model": chary.Ensemble(**settings["model"])})
+    data = chary.load_dataset(release / "plant.csv", **LOGS["valve"])
+    run = chary.train(learner, data, steps=20, out=release / "lp-mdp", resume=True)
+    assert run.summary["steps"] == 20 and run.world_model.members == 2
