@@ -24,7 +24,7 @@ class Threshold(Settings):
     """The quantile that the threshold multiplies. The paper uses 1, the maximum."""
     penalty: float = setting(0.0, low=0)
     """Scaled reward lost at the log's 99.9th percentile of disagreement. The paper has none."""
-    value_penalty: float = setting(1.0, low=0)
+    value_penalty: float = setting(1.5, low=0)
     """Reward lost for each standard deviation of the members' next values. The paper has none."""
 
     def threshold_rules(self, task: Task, lookahead: int) -> list[Rule]:

@@ -162,7 +162,7 @@ class LongRollouts(ModelBased):
     """Adam's rate for the actor."""
     target_rate: float = setting(0.02, above=0, high=1)
     """How far target networks move in each update."""
-    target_entropy: float = setting(-1.0)
+    target_entropy: float = setting(-0.5)
     """For each dimension of a continuous action."""
     from_episode_starts: float = setting(0.1, low=0, high=1)
     """The share of roll-outs that start where episodes do. The rest start at any logged state."""

@@ -16,7 +16,7 @@ class LocalDiscounts(Benchmark):
     paper_tasks = (*small_tasks, "walker2d-medium")
 
     def cells(self, task: str, sources: Sources) -> Iterator[Cell]:
-        constants = self.by_scale((0.95, 0.99), (0.9, 0.95, 0.98, 0.99))
+        constants = self.by_scale((0.95, 0.98), (0.9, 0.95, 0.97, 0.98))
         for name, learner in (
             ("none", LocalDiscount(local_discount=0.0)),
             *(("constant", LocalDiscount(local_discount=0.0, discount=d)) for d in constants),
