@@ -2,6 +2,9 @@
 
 import csv
 import json
+import subprocess
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,9 +15,8 @@ from chary.algorithms.presets import PRESETS
 from chary.cli import main
 from chary.data.recipes import mix
 from chary.studies import STUDIES
-from chary.studies.scored import pointmaze
 from chary.studies.scored.benchmark import Benchmark
-from chary.studies.scored.cells import Measured
+from chary.studies.scored.cells import Cell, Measured
 from chary.studies.scored.sources import Sources, thinned
 
 TINY = ["--steps", "20", "--width", "8", "--seeds", "2", "--episodes", "1", "--workers", "1"]
@@ -41,10 +43,13 @@ def pendulum(tmp_path_factory):
 @pytest.fixture
 def command(pendulum, tmp_path):
     """Pendulum stands in for every hopper dataset."""
-    data = ["--data", f"hopper-medium={pendulum}", f"hopper-random={pendulum}"]
-    return lambda name, *options, out=tmp_path: main(
-        ["reproduce", name, "--out", str(out), *TINY, *data, *options]
-    )
+
+    def command(name, *options, out=tmp_path):
+        levels = STUDIES[name].levels or ["medium"]
+        data = [f"hopper-{level}={pendulum}" for level in levels if name != "antmaze"]
+        return main(["reproduce", name, "--out", str(out), *TINY, "--data", *data, *options])
+
+    return command
 
 
 def written(out):
@@ -92,7 +97,7 @@ def test_noisy_data_resumes_to_the_same_results(command, tmp_path, monkeypatch):
 
 
 def test_discount_in_two_workers(command, tmp_path):
-    assert command("discount", "--only", "medium=100", "discount=0.9", "--workers", "2") == 0
+    assert command("discount", "--only", "medium=100", "discount=0.90", "--workers", "2") == 0
     table, cells, figures = written(tmp_path)
     assert [row["alpha"] for row in table] == ["2.5", "10.0"]
     assert [check["step"] for cell in cells for (check,) in cell["checks"]] == [20] * 4
@@ -121,23 +126,18 @@ def test_antmaze_names_its_stand_in(command, tmp_path):
     assert command("antmaze", "--tasks", "pointmaze-umaze", "--rows", "3000") == 0
     table, _, _ = written(tmp_path)
     assert {(row["task"], row["data"]) for row in table} == {("pointmaze-umaze", "regenerated")}
-    data = chary.load_dataset(tmp_path / "data/pointmaze-umaze-3000.hdf5")
+    data = chary.load_dataset(*tmp_path.glob("data/*"))
     assert data.terminated.sum() > 5 and (data.rewards == data.terminated).all()
-    assert data.env_id == pointmaze.register("pointmaze-umaze")
+    run = tmp_path / "runs/pointmaze-umaze/discount=0.98,seed=0"
+    evaluate = [sys.executable, "-m", "chary", "evaluate", run, "--episodes", "1", "--json"]
+    assert json.loads(subprocess.check_output(evaluate))["step_cap"] == 300
 
 
 @pytest.mark.parametrize("name", [n for n, kind in STUDIES.items() if issubclass(kind, Benchmark)])
 def test_the_papers_scale_has_every_cell(name, pendulum):
-    class Everything:
-        data = chary.load_dataset(pendulum)
-
-        def __getitem__(self, name):
-            return self.data
-
     study = STUDIES[name](scale="paper")
-    if name == "antmaze":
-        pytest.importorskip("gymnasium_robotics")
-    cells = [cell for task in study.paper_tasks for cell in study.cells(task, Everything())]
+    data = [chary.load_dataset(pendulum)] * (len(study.levels) or 1)
+    cells = [cell for task in study.paper_tasks for cell in study.cells(task, data)]
     papers = [cell.paper for cell in cells if cell.paper is not None]
     expected = {"lookahead": 108, "noisy-data": 144, "pessimism": 28, "antmaze": 6}
     assert cells and len(papers) == expected.get(name, 0)
@@ -146,9 +146,12 @@ def test_the_papers_scale_has_every_cell(name, pendulum):
         assert cells[0].learner.threshold == PRESETS["lp-mdp"]["halfcheetah-random"]["threshold"]
 
 
-def test_a_diverged_seed_scores_zero():
+def test_a_diverged_seed_never_raises_a_score(pendulum):
     checks = [[{"step": 1, "score": 50.0}, {"step": 2, "score": 60.0}], [{"step": 1, "score": 9.0}]]
-    assert Measured(None, [], checks, [1, 2]).score == 30
+    data = chary.load_dataset(pendulum)
+    assert Measured(Cell({}, data, None), [], checks, [1, 2]).score == 30
+    unscaled = Cell({}, replace(data, reference_returns=None), None)
+    assert Measured(unscaled, [], checks, [1, 2]).scores[1, 1] == data.episode_returns.min() < 0
 
 
 def test_thinning_keeps_both_halves_of_a_mixture():
@@ -162,20 +165,26 @@ def test_thinning_keeps_both_halves_of_a_mixture():
 
 def test_regenerating_every_kind_of_data(tmp_path):
     pytest.importorskip("mujoco")
-    sources = Sources({}, tmp_path, 400, tmp_path)
+    sources = Sources({}, tmp_path, 400, tmp_path, 1)
     _, behaviour = chary.collect_online("Hopper-v5", 400)
     for level in "medium", "expert":
         behaviour.save(tmp_path / f"hopper_{level}.npz")
-    assert len(sources["hopper-random"]) == 400 and len(sources["hopper-medium-expert"]) == 800
-    assert 0 < len(sources["hopper-medium-replay"]) <= 400 and sources.origins == "regenerated"
+    sizes = [len(sources.load(f"hopper-{n}")) for n in ("random", "medium-expert", "medium-replay")]
+    assert sizes[:2] == [400, 800] and 0 < sizes[2] <= 400
+
+    before = sources.load("hopper-medium").fingerprint
+    replace(behaviour, activation="tanh").save(tmp_path / "hopper_medium.npz")
+    assert sources.load("hopper-medium").fingerprint != before
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--tasks", "antmaze-umaze"], "--data antmaze-umaze=PATH"),
+        (["--tasks", "hopper-medium", "antmaze-umaze"], "--data antmaze-umaze=PATH"),
+        (["--tasks", "hopper-medium", "pen-expert", "--policies", "."], "pen_expert.npz"),
+        (["--tasks", "hopper-random"], "--data names hopper-medium, but the study reads"),
         (["--only", "learner"], "NAME=VALUE"),
-        (["--only", "learner=iql"], "no row of hopper-medium has learner = iql"),
+        (["--only", "learner=iql"], "no row of the table has learner=iql"),
     ],
 )
 def test_bad_options_are_named(options, message, command, capsys):

@@ -22,7 +22,7 @@ class Threshold(Settings):
     """The paper's c. A larger one trusts the model further."""
     quantile: float = setting(0.99, low=0, high=1)
     """The quantile that the threshold multiplies. The paper uses 1, the maximum."""
-    penalty: float = setting(0.0, low=0)
+    penalty: float = setting(1.5, low=0)
     """Scaled reward lost at the log's 99.9th percentile of disagreement. The paper has none."""
     value_penalty: float = setting(1.5, low=0)
     """Reward lost for each standard deviation of the members' next values. The paper has none."""

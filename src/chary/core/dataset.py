@@ -202,7 +202,7 @@ class Dataset:
         if self.wiring != Wiring():
             digest.update(repr(self.wiring).encode())
         if self.layout is not None:
-            columns = (*self.layout.observed, *self.layout.actions)
+            columns = self.layout.columns
             digest.update(repr([column.labels for column in columns]).encode())
         for name in ARRAY_FIELDS[:-1]:  # Unpaired rewards are in no transition.
             digest.update(np.ascontiguousarray(getattr(self, name)).data)

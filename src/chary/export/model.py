@@ -12,7 +12,7 @@ from onnx import ModelProto, TensorProto, helper
 from chary.core.policy import Policy
 from chary.core.tables.layout import Column
 from chary.export.graph import OPSETS, Graph
-from chary.export.signature import Signature, is_text
+from chary.export.signature import Signature, has_text_labels
 from chary.export.translation import translate
 
 METADATA_KEY = "chary"
@@ -23,7 +23,7 @@ _IR_VERSION = 8
 
 def build_model(policy: Policy, signature: Signature) -> ModelProto:
     text_actions = {
-        n: column for n, column in enumerate(policy.interface.actions) if is_text(column)
+        n: column for n, column in enumerate(policy.interface.actions) if has_text_labels(column)
     }
 
     def decide(*tensors: Any) -> list[Any]:
@@ -41,7 +41,9 @@ def build_model(policy: Policy, signature: Signature) -> ModelProto:
 
     graph = Graph(batch, sized_by=next(iter(signature.inputs)))
     texts = {
-        name: column for name, column in signature.inputs.items() if column and is_text(column)
+        name: column
+        for name, column in signature.inputs.items()
+        if column and has_text_labels(column)
     }
     numbers = [_positions(graph, texts[n]) if n in texts else n for n in signature.inputs]
     actions, within_data, *positions = translate(graph, traced, numbers)

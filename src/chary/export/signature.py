@@ -14,7 +14,7 @@ _MATRIX = "observations"
 _LARGEST_EXACT = 2**24
 
 
-def is_text(column: Column) -> bool:
+def has_text_labels(column: Column) -> bool:
     """Whether the labels go as strings, since float32 cannot stand for them."""
     return not all(
         isinstance(label, int | float) and abs(label) <= _LARGEST_EXACT for label in column.labels
@@ -29,7 +29,7 @@ class Signature:
         self.is_matrix = policy.layout is None and not layout.joint_states
         self.inputs = {_MATRIX: None} if self.is_matrix else {c.name: c for c in layout.inputs}
         self.width = len(layout.inputs) if self.is_matrix else layout.window
-        labelled = [f"{column.name} label" for column in layout.actions if is_text(column)]
+        labelled = [f"{column.name} label" for column in layout.actions if has_text_labels(column)]
         self.outputs = [self._unused(name) for name in ("actions", WITHIN_DATA, *labelled)]
 
     def _unused(self, name: str) -> str:
@@ -39,7 +39,10 @@ class Signature:
         step = self.layout.step
         return {
             "inputs": [
-                {"name": name, "type": "string" if column and is_text(column) else "float32"}
+                {
+                    "name": name,
+                    "type": "string" if column and has_text_labels(column) else "float32",
+                }
                 | {"shape": ["batch", self.width]}
                 | (_values(column) if column else {"columns": [c.name for c in self.layout.inputs]})
                 for name, column in self.inputs.items()
@@ -56,7 +59,7 @@ class Signature:
             tensors = tuple(jnp.split(tensors[0], self.width, axis=1))
         windows = {}
         for column, values in zip(self.layout.inputs, tensors, strict=True):
-            if column.labels and not is_text(column):
+            if column.labels and not has_text_labels(column):
                 equal = values[..., None] == np.array(column.labels, np.float32)
                 values = jnp.where(equal.any(-1), equal.argmax(-1), np.nan)
             windows[column.name] = values
@@ -67,7 +70,7 @@ class Signature:
         feed = {}
         for column in self.layout.inputs:
             values = windows[column.name]
-            if is_text(column):
+            if has_text_labels(column):
                 texts = np.array([*map(str, column.labels), ""], object)
                 feed[column.name] = texts[np.nan_to_num(values, nan=-1).astype(int)]
             else:
@@ -79,7 +82,7 @@ class Signature:
         """The first output. A text label is its position, and an unusable row is NaN."""
         columns = [
             xp.asarray(column.labels, np.float32)[values]
-            if column.labels and not is_text(column)
+            if column.labels and not has_text_labels(column)
             else values.astype(np.float32)
             for column, values in zip(self.layout.actions, response.actions, strict=True)
         ]
@@ -89,4 +92,4 @@ class Signature:
 def _values(column: Column) -> dict[str, Any]:
     if not column.labels:
         return {"low": column.low, "high": column.high}
-    return {"labels": list(map(str, column.labels) if is_text(column) else column.labels)}
+    return {"labels": list(map(str, column.labels) if has_text_labels(column) else column.labels)}

@@ -52,7 +52,9 @@ def number(value: Any, sign: str = "") -> str:
 
 def verdict_sentence(summary: dict[str, Any]) -> str:
     gain, logged = summary["gain"], summary["logged_value"]
-    estimate, low, high = (number(float(f"{gain[end]:.3g}"), "+") for end in gain)
+    estimate, low, high = (
+        number(float(f"{gain[end]:.3g}"), "+") for end in ("estimate", "low", "high")
+    )
     share = f", or {abs(gain['estimate'] / logged):.0%} of today's return" if logged else ""
     subject = "A copy of today's controller" if summary["algorithm"] == "bc" else "The new policy"
     if summary["verdict"] == "better":

@@ -18,8 +18,8 @@ from chary.sweeps.grid import Grid, cells, with_settings
 
 EffortName = Literal["quick", "standard", "thorough"]
 
-# A plant's log is far shorter than a benchmark's, so its model is trusted less than by default.
-_CAUTIOUS = {"real_share": 0.5, "target_entropy": -1 / 3, "from_episode_starts": 0.0}
+# A plant's log is far shorter than a benchmark's, so more of each batch is real than by default.
+_FOR_PLANTS = {"real_share": 0.5, "target_entropy": -1 / 3, "from_episode_starts": 0.0}
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,8 @@ def _learners(
         "batch_size": effort.batch_size,
         "target_rate": effort.target_rate,
     }
-    imagining = sizes | _CAUTIOUS | {"model": effort.model, "buffer_size": 100_000}
+    imagining: dict[str, Any] = {"model": effort.model, "buffer_size": 100_000}
+    imagining |= sizes | _FOR_PLANTS
     lookahead = LPMDP(**imagining, penalty=1.0, value_penalty=2.5)
     yield lookahead, discounts | {"threshold": [1.0, 3.0], "lookahead": [1]}
     yield LocalDiscount(**imagining), discounts

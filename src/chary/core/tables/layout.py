@@ -76,9 +76,13 @@ class Layout:
     def window(self) -> int:
         return self.options.window
 
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return (*self.observed, *self.actions)
+
     def seen(self, lag: int) -> tuple[Column, ...]:
         """The columns that a policy sees of the row `lag` steps back."""
-        columns = (*self.observed, *self.actions) if lag else self.observed
+        columns = self.columns if lag else self.observed
         names = set(self.options.seen(lag))
         return tuple(column for column in columns if column.name in names)
 
@@ -167,7 +171,7 @@ class Layout:
 
     @cached_property
     def _meaning(self) -> dict[str, Sequence[Any]]:
-        columns = (*self.observed, *self.actions)
+        columns = self.columns
         return {
             "the state's columns": [column.name for column in self.observed],
             "the action's columns": [column.name for column in self.actions],

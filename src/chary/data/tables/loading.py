@@ -54,7 +54,7 @@ def load_table(parts: Sequence[Any], options: TableOptions, like: Layout | None)
 
 
 def _open(parts: Sequence[Any], options: TableOptions, like: Layout | None) -> tuple[Table, Reward]:
-    inputs = [c.name for c in (*like.observed, *like.actions)] if like else list(options.roles)
+    inputs = [c.name for c in like.columns] if like else list(options.roles)
     tables = opening.open_tables(parts, inputs + options.keys, options)
     if absent := [name for name in ("state", "action", "reward") if not getattr(options, name)]:
         raise InputError(
@@ -82,7 +82,7 @@ def _check_same_columns(options: TableOptions, trained: TableOptions) -> None:
 def _read_like(table: Table, options: TableOptions, like: Layout) -> dict[str, Reading]:
     readings = {
         c.name: read_as(table, c, options.missing) if c.labels else measured(table, c.name, options)
-        for c in (*like.observed, *like.actions)
+        for c in like.columns
     }
     # Labels that were each seen before may still be new together.
     rows = {name: reading.values[:, None] for name, reading in readings.items()}
@@ -149,7 +149,7 @@ def _assemble(
             f"{MOST_STATE_NUMBERS:,} numbers; use fewer rows or columns, or a shorter history"
         )
     values = {}
-    for column in (*layout.observed, *layout.actions):
+    for column in layout.columns:
         reading = readings[column.name]
         reading = reading.under(column.labels) if column.labels else reading
         values[column.name] = reading.values.astype(np.float32)[timeline.order]
@@ -189,7 +189,7 @@ def _describe(
     others: Mapping[str, tuple[str, Reading]],
 ) -> tuple[dict[str, Any], ...]:
     """The audit of each column. What a user must not miss is also said at once."""
-    options, kept = layout.options, [c.name for c in (*layout.observed, *layout.actions)]
+    options, kept = layout.options, [c.name for c in layout.columns]
     parts = {name: (options.roles[name], reading) for name, reading in readings.items()}
     parts |= {name: part for name, part in others.items() if not matches(name, list(parts))}
     columns = []

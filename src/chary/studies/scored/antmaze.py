@@ -1,12 +1,12 @@
 """Hu, Yang, Zhao and Zhang (2022): Table 5."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from chary.algorithms.evl import EVL
+from chary.core.dataset import Dataset
 from chary.studies.scored import pointmaze
 from chary.studies.scored.benchmark import Benchmark
 from chary.studies.scored.cells import Cell
-from chary.studies.scored.sources import Sources
 
 _TABLE_5 = {"umaze": (86.7, 87.4), "medium": (73.6, 71.0), "large": (45.7, 37.8)}
 """On AntMaze, at 0.98 and 0.99."""
@@ -18,10 +18,8 @@ class AntMaze(Benchmark):
     small_tasks = ("pointmaze-medium", "pointmaze-large")
     paper_tasks = tuple(pointmaze.MAZES)
 
-    def cells(self, task: str, sources: Sources) -> Iterator[Cell]:
-        if task in pointmaze.MAZES:
-            pointmaze.register(task)
+    def cells(self, task: str, data: Sequence[Dataset]) -> Iterator[Cell]:
         papers = _TABLE_5.get(task.partition("-")[2], (None, None))
         for discount, paper in zip((0.98, 0.99), papers, strict=True):
             learner = EVL(discount=discount, expectile=0.96, hidden=(256, 256), batch_size=128)
-            yield Cell({"discount": discount}, sources[task], learner, paper)
+            yield Cell({"discount": discount}, data[0], learner, paper)

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from chary.algorithms import preset
 from chary.algorithms.learner import Learner
 from chary.algorithms.presets import PRESETS
+from chary.core.dataset import Dataset
 from chary.core.errors import InputError
 from chary.core.files import atomic
 from chary.core.method import setting
@@ -41,6 +42,8 @@ class Benchmark(Study):
     paper_tasks: ClassVar[tuple[str, ...]]
     small_checks: ClassVar[int] = 1
     """How often a small run is scored, which takes much of its time."""
+    levels: ClassVar[tuple[str, ...]] = ()
+    """For a study that mixes its own data, the datasets of a task such as `hopper` to mix."""
 
     scale: Literal["small", "paper"] = setting("small", static=True)
     """small: fewer cells, narrow networks, 50,000 updates and 200,000 rows. paper: as published."""
@@ -61,12 +64,13 @@ class Benchmark(Study):
     rows: int | None = setting(None, low=1)
     """The most rows of a dataset, in place of the scale's."""
     width: int | None = setting(None, low=1)
-    """Narrow the learners to two layers of this width, and their batches and models to twice it."""
+    """Shrink the learners as the small scale does, to two layers of this width and 10 critics."""
     workers: int | None = setting(None, low=1)
     """Processes or devices to use. By default, all."""
 
     @abc.abstractmethod
-    def cells(self, task: str, sources: Sources) -> Iterator[Cell]: ...
+    def cells(self, task: str, data: Sequence[Dataset]) -> Iterator[Cell]:
+        """`data` is the task's one dataset, or one for each of `levels`."""
 
     def figures(self, task: str, measured: list[Measured]) -> dict[str, Figure]:
         return {"scores": scores_figure(task, measured)}
@@ -81,43 +85,38 @@ class Benchmark(Study):
 
     def measure(self, out: Path) -> Results:
         tasks = self.tasks or self.by_scale(self.small_tasks, self.paper_tasks)
+        names = {task: [f"{task}-{level}" for level in self.levels] or [task] for task in tasks}
+        given, rows = dict(_pairs("data", self.data)), self.size.rows or _D4RL_ROWS
+        sources = Sources(given, self.policies, rows, out / "data", self.workers)
+        sources.check([name for some in names.values() for name in some])
         checks = self.by_scale(self.small_checks, 20)
-        self._check_scored_alike(out / "scoring.json", checks)
-        table, figures, raw = [], {}, []
-        for task in dict.fromkeys(tasks):
-            given, rows = _pairs("data", self.data), self.size.rows or _D4RL_ROWS
-            sources = Sources(given, self.policies, rows, out / "data")
-            cells = self._chosen(task, sources)
+        _check_same_plan(out, self.size._asdict() | {"checks": checks, "episodes": self.episodes})
+
+        table, raw = [], []
+        figures: dict[str, Figure] = {}
+        for task in names:
+            if not (cells := self._chosen(task, list(map(sources.load, names[task])))):
+                continue
             console.print(f"{task}: {len(cells)} cells of {self.seeds} runs")
             counts = self.seeds, self.size.steps, checks, self.episodes, self.workers
             measured = measure_cells(cells, out / "runs" / task, *counts)
+            origins = " + ".join(dict.fromkeys(map(sources.origin, names[task])))
             for each in measured:
-                place = {"task": task, "data": sources.origins, **each.cell.labels}
+                place = {"task": task, "data": origins, **each.cell.labels}
                 table.append(place | _summary(each))
                 raw.append(place | {"checks": each.checks})
             figures |= {f"{task}-{name}": f for name, f in self.figures(task, measured).items()}
+        if not table:
+            raise InputError(f"no row of the table has {' and '.join(self.only)}")
         return Results(table, figures, {"cells": raw})
 
-    def _check_scored_alike(self, path: Path, checks: int) -> None:
-        """A run's own folder guards its training, but not how it was scored."""
-        scoring = {"steps": self.size.steps, "checks": checks, "episodes": self.episodes}
-        if path.exists() and (earlier := json.loads(path.read_text())) != scoring:
-            raise InputError(f"{path.parent} was begun with {earlier}; choose another folder")
-        with atomic(path) as partial:
-            partial.write_text(json.dumps(scoring))
-
-    def _chosen(self, task: str, sources: Sources) -> list[Cell]:
-        cells = list(self.cells(task, sources))
-        for column, values in _pairs("only", self.only).items():
-            cells = [cell for cell in cells if str(cell.labels.get(column)) in values.split(",")]
-            if not cells:
-                raise InputError(f"no row of {task} has {column} = {values}")
-        # Cells that share a dataset go on sharing one copy of it.
-        thin = {data: thinned(data, self.size.rows) for data in {cell.data for cell in cells}}
-        return [
-            replace(cell, data=thin[cell.data], learner=narrowed(cell.learner, self.size.width))
-            for cell in cells
-        ]
+    def _chosen(self, task: str, data: list[Dataset]) -> list[Cell]:
+        # A mixture must keep as many episodes as its labels say.
+        cells = list(self.cells(task, data if self.levels else [thinned(data[0], self.size.rows)]))
+        for column, values in _pairs("only", self.only):
+            wanted = set(map(_number_or_text, values.split(",")))
+            cells = [cell for cell in cells if cell.labels.get(column) in wanted]
+        return [replace(cell, learner=narrowed(cell.learner, self.size.width)) for cell in cells]
 
 
 def published(algorithm: str, task: str, **changes: Any) -> Learner:
@@ -146,10 +145,26 @@ def narrowed(learner: Learner, width: int | None) -> Learner:
     return replace(learner, model=replace(learner.model, hidden=(2 * width,) * 3), **changes)
 
 
-def _pairs(option: str, entries: Sequence[str]) -> dict[str, str]:
+def _check_same_plan(out: Path, plan: dict[str, Any]) -> None:
+    """A run's own folder guards its training, but not how it was scored."""
+    path = out / "plan.json"
+    if (out / "runs").exists() and path.exists() and json.loads(path.read_text()) != plan:
+        raise InputError(f"{out} was begun with {path.read_text()}; choose another folder")
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(plan))
+
+
+def _pairs(option: str, entries: Sequence[str]) -> list[tuple[str, str]]:
     if wrong := [entry for entry in entries if "=" not in entry]:
         raise InputError(f"--{option} takes NAME=VALUE, not {wrong[0]!r}")
-    return dict(entry.split("=", 1) for entry in entries)
+    return [entry.partition("=")[::2] for entry in entries]
+
+
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _summary(measured: Measured) -> dict[str, Any]:

@@ -54,8 +54,10 @@ class Measured:
 
     @property
     def scores(self) -> np.ndarray:
-        """A diverged run has no policy, and scores as random actions do."""
-        return np.nan_to_num(self.curves("score"))
+        """A diverged run has no policy. It scores 0 or, with no scale, the log's worst return."""
+        data = self.cell.data
+        worst = 0 if data.reference_returns else data.episode_returns.min()
+        return np.nan_to_num(self.curves("score"), nan=worst)
 
     @property
     def score(self) -> float:
@@ -86,7 +88,7 @@ def measure_cells(
         return with_models(own, folder)
 
     def check(job: Job, position: Position, policy: Policy) -> None:
-        found = position.rows()[-1] | {"score": _score(policy, job.data, episodes)}
+        found: dict[str, Any] = {**position.rows()[-1], "score": _score(policy, job.data, episodes)}
         if isinstance(position.state, ModelBasedState):
             found["rollout_lengths"] = position.state.rollouts.last_length.tolist()
         earlier = [entry for entry in _read_checks(job) if entry["step"] < position.done]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -49,7 +50,7 @@ def scores_figure(task: str, measured: Sequence[Measured]) -> Figure:
 def draw_curves(axes: Axes, measured: Iterable[Measured], metric: str, *columns: str) -> None:
     """The mean over seeds during training, in a band from the lowest seed to the highest."""
     for each in measured:
-        curves = each.curves(metric)
+        curves = each.scores if metric == "score" else np.ma.masked_invalid(each.curves(metric))
         (line,) = axes.plot(each.steps, curves.mean(0), ".-", label=caption(each, *columns))
         axes.fill_between(
             each.steps, curves.min(0), curves.max(0), color=line.get_color(), alpha=0.15

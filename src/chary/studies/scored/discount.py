@@ -1,15 +1,17 @@
 """Hu, Yang, Zhao and Zhang (2022): Figures 2 to 4, which are all of TD3+BC."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from chary.core.dataset import Dataset
+from chary.core.method import setting
 from chary.data.recipes import add_noise_episodes
 from chary.studies.scored.benchmark import Benchmark, published
 from chary.studies.scored.cells import Cell, Measured
 from chary.studies.scored.charts import grouped, where
-from chary.studies.scored.sources import Sources
 from chary.studies.study import panels
 
 _ALPHA = 2.5
@@ -20,20 +22,26 @@ class Discount(Benchmark):
 
     small_tasks = ("hopper",)
     paper_tasks = ("walker2d", "hopper", "halfcheetah")
+    levels = ("medium", "random")
 
-    def cells(self, task: str, sources: Sources) -> Iterator[Cell]:
-        medium, random = sources[f"{task}-medium"], sources[f"{task}-random"]
+    endings: Literal["kept", "dropped"] = setting("kept", static=True)
+    """The authors' loader drops each episode's last transition."""
+
+    def cells(self, task: str, data: Sequence[Dataset]) -> Iterator[Cell]:
+        medium, random = data
         discounts = self.by_scale((0.9, 0.95, 0.99), (0.89, 0.91, 0.93, 0.95, 0.97, 0.99))
         alphas = self.by_scale((_ALPHA, 10.0), (0.5, 1.0, _ALPHA, 5.0, 10.0))
         sizes = self.by_scale((10, 100, 400), (10, 50, 100, 200, 500, 1000))
         mixes = [(50, 25), *((min(size, len(medium.episode_starts)), 100) for size in sizes)]
         for good, noisy in dict.fromkeys(mixes):
-            data = add_noise_episodes(medium, random, noisy, medium_episodes=good)
+            mixed = add_noise_episodes(
+                medium, random, noisy, medium_episodes=good, drop_endings=self.endings == "dropped"
+            )
             for alpha in alphas if good == 100 else (_ALPHA,):
                 for discount in discounts:
                     settings = {"alpha": alpha, "discount": discount}
-                    labels = {"medium": good, "random": noisy, **settings}
-                    yield Cell(labels, data, published("td3-bc", task, **settings))
+                    labels = {"medium": good, "random": noisy, "endings": self.endings, **settings}
+                    yield Cell(labels, mixed, published("td3-bc", task, **settings))
 
     def figures(self, task: str, measured: list[Measured]) -> dict[str, Figure]:
         figure, ((alphas, sensitivity, sizes),) = panels(1, 3, sharey=True)

@@ -1,12 +1,12 @@
 """Our own question: does a discount for each step beat one for all, or LP-MDP?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from chary.algorithms.local_discount import LocalDiscount
 from chary.algorithms.lp_mdp import LPMDP
+from chary.core.dataset import Dataset
 from chary.studies.scored.benchmark import Benchmark
 from chary.studies.scored.cells import Cell
-from chary.studies.scored.sources import Sources
 
 
 class LocalDiscounts(Benchmark):
@@ -15,7 +15,7 @@ class LocalDiscounts(Benchmark):
     small_tasks = ("hopper-medium", "halfcheetah-medium")
     paper_tasks = (*small_tasks, "walker2d-medium")
 
-    def cells(self, task: str, sources: Sources) -> Iterator[Cell]:
+    def cells(self, task: str, data: Sequence[Dataset]) -> Iterator[Cell]:
         constants = self.by_scale((0.95, 0.98), (0.9, 0.95, 0.97, 0.98))
         for name, learner in (
             ("none", LocalDiscount(local_discount=0.0)),
@@ -24,4 +24,4 @@ class LocalDiscounts(Benchmark):
             ("local", LocalDiscount()),
             ("both", LPMDP(local_discount=LocalDiscount().local_discount)),
         ):
-            yield Cell({"pessimism": name, "discount": learner.discount}, sources[task], learner)
+            yield Cell({"pessimism": name, "discount": learner.discount}, data[0], learner)

@@ -1,6 +1,6 @@
 """Wang, Ye, Murphy and Chen (2024): Table 1, and Figures 3 and 7."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 import jax
@@ -18,9 +18,7 @@ from chary.simulation.environments import make_env
 from chary.studies.scored.benchmark import Benchmark, published
 from chary.studies.scored.cells import Cell, Measured
 from chary.studies.scored.charts import caption, draw_curves, where
-from chary.studies.scored.sources import Sources
 from chary.studies.study import panels
-from chary.training.outcome import Run
 
 _COLUMNS = ("lp-mdp", "morel", "morel-npg", "mopo", "cql", "sac", "bear", "brac-p", "brac-v")
 _TABLE_1 = {
@@ -49,30 +47,29 @@ class Lookahead(Benchmark):
     paper_tasks = tuple(_TABLE_1)
     small_checks = 5
 
-    def cells(self, task: str, sources: Sources) -> Iterator[Cell]:
+    def cells(self, task: str, data: Sequence[Dataset]) -> Iterator[Cell]:
         papers = dict(zip(_COLUMNS, _TABLE_1.get(task, ()), strict=False))
         for name in _COLUMNS:
             labels = {"learner": name, "settings": "published", "K": {"lp-mdp": 1}.get(name)}
-            yield Cell(labels, sources[task], published(name, task), papers.get(name))
+            yield Cell(labels, data[0], published(name, task), papers.get(name))
         for depth in range(4):
             labels = {"learner": "lp-mdp", "settings": "defaults", "K": depth}
-            yield Cell(labels, sources[task], LPMDP(lookahead=depth))
+            yield Cell(labels, data[0], LPMDP(lookahead=depth))
 
     def figures(self, task: str, measured: list[Measured]) -> dict[str, Figure]:
         figures = super().figures(task, measured)
         halting = where(measured, learner="lp-mdp") + where(measured, learner="morel")
         if sound := [each for each in halting if all(each.runs)]:
-            last = sound[-1]
-            assert last.runs[0] is not None
-            figures["figure-3"] = _members_figure(last.runs[0], last.cell.data)
+            figures["figure-3"] = _members_figure(sound[0])
             figures["figure-7"] = _lengths_figure(sound)
         return figures
 
 
-def _members_figure(run: Run, data: Dataset) -> Figure:
+def _members_figure(measured: Measured) -> Figure:
     """One policy's path in the simulator, and from the same start in each member of its model."""
+    run, data = measured.runs[0], measured.cell.data
+    assert run and run.world_model and data.env_id and isinstance(data.action_space, Continuous)
     model, space = run.world_model, data.action_space
-    assert model is not None and data.env_id is not None and isinstance(space, Continuous)
     with closing(make_env(data.env_id, data.reference_returns)) as env:
         real = play(env, choose_behaviour(run.policy, env), 0, 0).states[:_DRAWN_STEPS]
     paths = [np.tile(real[0], (model.members, 1))]
@@ -86,6 +83,7 @@ def _members_figure(run: Run, data: Dataset) -> Figure:
         axes.plot(real[:, column], "k", label="the simulator")
         axes.set(xlabel="step", ylabel=name)
     row[0].legend()
+    figure.suptitle(caption(measured))
     return figure
 
 

@@ -1,15 +1,15 @@
 """Hu, Yang, Zhao and Zhang (2022): Table 2, and Figures 5 to 7."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
 
+from chary.core.dataset import Dataset
 from chary.data.recipes import add_noise_episodes
 from chary.studies.scored.benchmark import Benchmark, published
 from chary.studies.scored.cells import Cell, Measured
 from chary.studies.scored.charts import draw_curves, grouped
-from chary.studies.scored.sources import Sources
 from chary.studies.study import panels
 
 _LEARNERS = ("bcq", "td3-bc", "combo")
@@ -35,13 +35,14 @@ class NoisyData(Benchmark):
 
     small_tasks = ("hopper",)
     paper_tasks = ("walker2d", "hopper", "halfcheetah")
+    levels = ("medium", "random")
     small_checks = 5
 
-    def cells(self, task: str, sources: Sources) -> Iterator[Cell]:
-        medium, random = sources[f"{task}-medium"], sources[f"{task}-random"]
+    def cells(self, task: str, data: Sequence[Dataset]) -> Iterator[Cell]:
+        medium, random = data
         counts = self.by_scale((0, 100), (0, 10, 50, 100))
         for count, endings in itertools.product(counts, ("kept", "dropped")):
-            data = add_noise_episodes(medium, random, count, drop_endings=endings == "dropped")
+            mixed = add_noise_episodes(medium, random, count, drop_endings=endings == "dropped")
             papers = _TABLE_2.get((task, count), [None] * 6)
             for (name, lower), paper in zip(
                 itertools.product(_LEARNERS, (False, True)), papers, strict=True
@@ -52,7 +53,7 @@ class NoisyData(Benchmark):
                 discount = lowest if lower else 0.99
                 labels = {"learner": name, "random": count, "endings": endings}
                 learner = published(name, task, discount=discount)
-                yield Cell(labels | {"discount": discount}, data, learner, paper)
+                yield Cell(labels | {"discount": discount}, mixed, learner, paper)
 
     def figures(self, task: str, measured: list[Measured]) -> dict[str, Figure]:
         figures = {}
@@ -63,6 +64,6 @@ class NoisyData(Benchmark):
                 draw_curves(above, some, "score", "endings", "discount")
                 draw_curves(below, some, "value", "endings", "discount")
                 above.set_title(f"{name}, {count} random episodes")
-                below.set_yscale("symlog")
+                below.set_yscale("symlog", linthresh=1000)  # Values may run away.
             scores[0].legend(title="endings", fontsize="small")
         return figures

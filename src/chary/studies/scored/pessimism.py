@@ -1,11 +1,12 @@
 """Hu, Yang, Zhao and Zhang (2022): Tables 3 and 4."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from chary.core.dataset import Dataset
 from chary.studies.scored.benchmark import Benchmark, published
 from chary.studies.scored.cells import Cell
-from chary.studies.scored.sources import ADROIT, Sources
+from chary.studies.scored.sources import ADROIT
 
 _TABLES_3_AND_4 = {
     "halfcheetah-random": (30.0, 26.6),
@@ -32,7 +33,7 @@ class Pessimism(Benchmark):
     small_tasks = ("halfcheetah-medium", "pen-expert")
     paper_tasks = tuple(_TABLES_3_AND_4)
 
-    def cells(self, task: str, sources: Sources) -> Iterator[Cell]:
+    def cells(self, task: str, data: Sequence[Dataset]) -> Iterator[Cell]:
         body = task.partition("-")[0]
         settings: dict[str, Any] = {"critics": 2 if body == "halfcheetah" else 50}
         if body in ADROIT:
@@ -41,4 +42,4 @@ class Pessimism(Benchmark):
         discounts = (0.9 if body == "door" else 0.95), 0.99
         for discount, paper in zip(discounts, _TABLES_3_AND_4.get(task, (None, None)), strict=True):
             learner = published("sac-n", task, discount=discount, **settings)
-            yield Cell({"discount": discount}, sources[task], learner, paper)
+            yield Cell({"discount": discount}, data[0], learner, paper)

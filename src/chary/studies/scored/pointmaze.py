@@ -15,36 +15,35 @@ from scipy.spatial.distance import cdist
 
 from chary.core.dataset import Dataset
 from chary.simulation.collection import Episode, as_dataset, play
-from chary.simulation.environments import make_env
+from chary.simulation.environments import make_env, spec_of
 
 MAZES = {
-    "pointmaze-umaze": ("PointMaze_UMaze-v3", (3, 1)),
-    "pointmaze-medium": ("PointMaze_Medium-v3", (6, 6)),
-    "pointmaze-large": ("PointMaze_Large-v3", (7, 9)),
+    "pointmaze-umaze": ("PointMaze_UMaze-v3", 300, (3, 1)),
+    "pointmaze-medium": ("PointMaze_Medium-v3", 600, (6, 6)),
+    "pointmaze-large": ("PointMaze_Large-v3", 800, (7, 9)),
 }
-"""Each maze's walls, and the cell of its goal."""
+"""Each maze's walls, its time limit, and the cell of its goal."""
 
 _START = (1, 1)
 _NOISE = 0.5
 
 
-def register(name: str, start: tuple[int, int] | None = _START) -> str:
-    """The id of the maze with its one goal, and with one start or a start anywhere."""
-    env_id = f"chary/{name}{'' if start else '-play'}"
-    if env_id not in gymnasium.registry:
-        walls, goal = MAZES[name]
-        make_env(walls).close()
-        spec = gymnasium.spec(walls)
-        marks = {goal: "g", start: "r"}
-        maze = [
-            [marks.get((row, column), cell) for column, cell in enumerate(cells)]
-            for row, cells in enumerate(spec.kwargs["maze_map"])
-        ]
-        options = {"maze_map": maze, "continuing_task": False}
-        gymnasium.register(
-            env_id, spec.entry_point, max_episode_steps=spec.max_episode_steps, kwargs=options
-        )
-    return env_id
+def _make(name: str, start: tuple[int, int] | None) -> gymnasium.Env:
+    """The maze with its one goal, and with one start or a start anywhere."""
+    walls, _, goal = MAZES[name]
+    with closing(make_env(walls)) as env:
+        plain, marks = spec_of(env).kwargs["maze_map"], {goal: "g", start: "r"}
+    maze = [
+        [marks.get((row, column), cell) for column, cell in enumerate(cells)]
+        for row, cells in enumerate(plain)
+    ]
+    return gymnasium.make(walls, maze_map=maze, continuing_task=False).unwrapped
+
+
+for _name, (_walls, _limit, _goal) in MAZES.items():
+    for _id, _start in (_name, _START), (f"{_name}-play", None):
+        _options = {"name": _name, "start": _start}
+        gymnasium.register(_id, f"{__name__}:_make", max_episode_steps=_limit, kwargs=_options)
 
 
 @dataclass
@@ -73,8 +72,10 @@ class Planner:
 
 def wander(name: str, rows: int) -> Dataset:
     episodes: list[Episode] = []
-    with closing(make_env(register(name, start=None))) as env:
+    with closing(make_env(f"{name}-play")) as env:
         planner = Planner.of(env.unwrapped.maze)  # type: ignore[attr-defined]
         while sum(len(episode.rewards) for episode in episodes) < rows:
             episodes.append(play(env, replace(planner), 0, len(episodes)))
-        return replace(as_dataset(episodes, env, register(name), rows), reference_returns=(0, 1))
+        # With the module in the id, any process can make the environment.
+        data = as_dataset(episodes, env, f"{__name__}:{name}", rows)
+    return replace(data, reference_returns=(0, 1))

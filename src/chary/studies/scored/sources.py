@@ -1,6 +1,8 @@
 """A study's datasets, by names such as `hopper-medium`: given, downloaded or regenerated."""
 
-from dataclasses import dataclass, field
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +18,11 @@ from chary.training.online import collect_online
 
 ADROIT = ("pen", "door", "hammer", "relocate")
 _REGENERATED = "regenerated"
+_PLAYERS = {"random": (), "medium-expert": ("medium", "expert"), "medium-replay": ("medium",)}
+"""The policies that a level is made from, where that is not one of its own name."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Sources:
     given: dict[str, str]
     """A path or an id for some names."""
@@ -27,55 +31,63 @@ class Sources:
     rows: int
     """The length of a regenerated dataset."""
     folder: Path
-    _loaded: dict[str, Dataset] = field(default_factory=dict)
+    workers: int | None
 
-    @property
-    def origins(self) -> str:
-        """Where the datasets read so far came from."""
-        return " + ".join(dict.fromkeys(map(self._origin, self._loaded)))
+    def check(self, names: Sequence[str]) -> None:
+        """Refuse now what would otherwise fail after hours, or be ignored."""
+        if unread := self.given.keys() - set(names):
+            raise InputError(f"--data names {min(unread)}, but the study reads {', '.join(names)}")
+        for name in names:
+            if self.origin(name) == _REGENERATED:
+                self._file(name)
 
-    def _origin(self, name: str) -> str:
+    def origin(self, name: str) -> str:
         if name in self.given:
             return self.given[name]
         if name in pointmaze.MAZES:
             return _REGENERATED
         task = name.partition("-")[0]
-        # The papers used the first version of Adroit's data.
+        # The second paper used the first version of Adroit's data.
         d4rl_id = f"{name}-v0" if task in ADROIT else f"{name}-v2"
         if d4rl_id not in PATHS or TASKS[task].env_id is None:
             raise InputError(f"there is no data for {name!r}; give it as --data {name}=PATH")
         return _REGENERATED if self.policies else d4rl_id
 
-    def __getitem__(self, name: str) -> Dataset:
-        if name not in self._loaded:
-            origin = self._origin(name)
-            data = load_dataset(self._file(name) if origin == _REGENERATED else origin)
-            if data.env_id is None:
-                raise InputError(f"{origin} names no environment in which to score a policy")
-            self._loaded[name] = data
-        return self._loaded[name]
+    def load(self, name: str) -> Dataset:
+        origin = self.origin(name)
+        data = self._regenerated(name) if origin == _REGENERATED else load_dataset(origin)
+        if data.env_id is None:
+            raise InputError(f"{origin} names no environment in which to score a policy")
+        return data
+
+    def _players(self, name: str) -> list[Path]:
+        task, _, level = name.partition("-")
+        if self.policies is None or name in pointmaze.MAZES:
+            return []
+        return [self.policies / f"{task}_{own}.npz" for own in _PLAYERS.get(level, (level,))]
 
     def _file(self, name: str) -> Path:
-        path = self.folder / f"{name}-{self.rows}.hdf5"
-        if not path.exists():
-            save_dataset(self._regenerate(name), path)
-        return path
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in self._players(name)))
+        return self.folder / f"{name}-{self.rows}-{digest.hexdigest()[:8]}.hdf5"
 
-    def _regenerate(self, name: str) -> Dataset:
+    def _regenerated(self, name: str) -> Dataset:
+        if not (path := self._file(name)).exists():
+            save_dataset(self._play(name), path)
+        return load_dataset(path)
+
+    def _play(self, name: str) -> Dataset:
         if name in pointmaze.MAZES:
             return pointmaze.wander(name, self.rows)
         task, _, level = name.partition("-")
         env_id = TASKS[task].env_id
-        assert env_id and self.policies
-        match level:
-            case "random":
-                return collect(env_id, "random", self.rows)
-            case "medium-expert":
-                return mix(self[f"{task}-medium"], self[f"{task}-expert"])
-            case "medium-replay":
-                medium_return = self[f"{task}-medium"].episode_returns.mean()
-                return collect_online(env_id, self.rows, stop_return=medium_return).data
-        return collect(env_id, self.policies / f"{task}_{level}.npz", self.rows)
+        assert env_id is not None
+        if level == "medium-expert":
+            return mix(self._regenerated(f"{task}-medium"), self._regenerated(f"{task}-expert"))
+        if level == "medium-replay":
+            medium_return = self._regenerated(f"{task}-medium").episode_returns.mean()
+            return collect_online(env_id, self.rows, stop_return=medium_return).data
+        policy = "random" if level == "random" else self._players(name)[0]
+        return collect(env_id, policy, self.rows, workers=self.workers)
 
 
 def thinned(data: Dataset, most_rows: int | None) -> Dataset:
