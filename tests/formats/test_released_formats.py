@@ -16,8 +16,10 @@ def release(request, tmp_path):
 
 
 def test_policies_and_datasets_are_as_they_were(release):
-    expected = json.loads((release / "expected.json").read_text())
-    assert read(release) == {name: pytest.approx(value, 1e-4) for name, value in expected.items()}
+    found = read(release)
+    for name, value in json.loads((release / "expected.json").read_text()).items():
+        is_amount = isinstance(value[0], float)
+        assert found[name] == (pytest.approx(value, 1e-4) if is_amount else value), name
 
 
 def test_runs_are_reported_and_lengthened(release):

@@ -73,7 +73,7 @@ def test_the_local_discount_beats_the_clinicians():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["maze"], "choose from gridworld"),
+        (["maze"], "choose from lookahead"),
         (["sepsis"], "--dynamics FILE"),
         (["sepsis", "--dynamics", __file__], "is not ICU-Sepsis's dynamics.npz"),
         (["gridworld", "--seeds", "0"], "seeds must be at least 1"),

@@ -39,6 +39,12 @@ class MOReLNPG(Threshold, Imagining):
 
     name = "morel-npg"
 
+    threshold: float = setting(1.0, above=0)
+    """The paper's c. With no real rows to hold it, this learner must halt sooner than LP-MDP."""
+    penalty: float = setting(1.0, low=0)
+    """Scaled reward lost at the log's 99.9th percentile of disagreement."""
+    value_penalty: float = setting(2.5, low=0)
+    """Reward lost for each standard deviation of the members' next values."""
     hidden: tuple[int, ...] = setting((64, 64), low=1, static=True)
     """Widths of the hidden layers."""
     rollouts: int = setting(128, low=1, static=True)
