@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 _SIDE_BY_SIDE = 10
 
 
+def normalised(mean_return: float, reference_returns: tuple[float, float]) -> float:
+    """The return on a scale where the reference returns are 0 and 100."""
+    low, high = reference_returns
+    return 100 * (mean_return - low) / (high - low)
+
+
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     env_id: str
@@ -47,11 +53,9 @@ class Evaluation:
 
     @property
     def normalised_score(self) -> float | None:
-        """The mean return on a scale where the reference returns are 0 and 100."""
         if self.reference_returns is None:
             return None
-        low, high = self.reference_returns
-        return 100 * (self.mean_return - low) / (high - low)
+        return normalised(self.mean_return, self.reference_returns)
 
     def describe(self) -> dict[str, Any]:
         scale = "D4RL's scale" if task_scored_by(self.reference_returns) else "the dataset's scale"

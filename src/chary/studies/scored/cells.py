@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from chary.core.files import atomic
 from chary.core.policy import Policy
 from chary.runs.folder import RunFolder
 from chary.simulation import evaluate_in_env
+from chary.simulation.evaluation import normalised
 from chary.studies.study import standard_error
 from chary.sweeps.grid import folder_name
 from chary.sweeps.preparing import left_to_train, with_models
@@ -84,8 +86,7 @@ def measure_cells(
     def jobs_of(cell: Cell) -> list[Job]:
         job = Job.checked(cell.learner, cell.data, steps, 0, allow_runaway_values=True)
         places = [folder / folder_name(cell.labels | {"seed": seed}) for seed in range(seeds)]
-        own = [replace(job, seed=seed, folder=RunFolder(at)) for seed, at in enumerate(places)]
-        return with_models(own, folder)
+        return [replace(job, seed=seed, folder=RunFolder(at)) for seed, at in enumerate(places)]
 
     def check(job: Job, position: Position, policy: Policy) -> None:
         found: dict[str, Any] = {**position.rows()[-1], "score": _score(policy, job.data, episodes)}
@@ -96,9 +97,12 @@ def measure_cells(
             partial.write_text(json.dumps([*earlier, found]))
 
     every = math.ceil(steps / checks)
-    groups = list(map(jobs_of, cells))
+    # Cells of one dataset share its world models, and so one copy of the task.
+    by_data = groupby((job for cell in cells for job in jobs_of(cell)), lambda job: job.data)
+    every_job = [job for _, same in by_data for job in with_models(list(same), folder)]
+    groups = [every_job[first : first + seeds] for first in range(0, len(every_job), seeds)]
     outcomes: dict[Job, Outcome] = {}
-    waiting = left_to_train([job for jobs in groups for job in jobs], outcomes.__setitem__)
+    waiting = left_to_train(every_job, outcomes.__setitem__)
     run_jobs(waiting, outcomes.__setitem__, workers, None, None, Watch(every, check))
     return [
         Measured(
@@ -125,8 +129,7 @@ def _score(policy: Policy, data: Dataset, episodes: int) -> float:
 
 def _on_scale(mean_return: float, data: Dataset) -> float:
     """From 0 to 100 between the reference returns, where the data has them."""
-    low, high = data.reference_returns or (0, 100)
-    return 100 * (mean_return - low) / (high - low)
+    return normalised(mean_return, data.reference_returns or (0, 100))
 
 
 def _checks_file(job: Job) -> Path:
