@@ -12,18 +12,18 @@ import chary
 from chary.data.recipes import mix
 
 ROWS = 200_000
-# Each body's environment, and the return at which its replay data stops.
+# Each body's environment, and the return and the rows at which its replay data stops.
 BODIES = {
-    "hopper": ("Hopper-v5", 1300),
-    "walker2d": ("Walker2d-v5", 2500),
-    "halfcheetah": ("HalfCheetah-v5", 4700),
+    "hopper": ("Hopper-v5", 1300, ROWS),
+    "walker2d": ("Walker2d-v5", 2500, 500_000),
+    "halfcheetah": ("HalfCheetah-v5", 4700, ROWS),
 }
-# Smaller and bolder than the published SAC, to reach those returns within `ROWS` steps.
+# Smaller and bolder than the published SAC, to reach those returns in so few steps.
 ONLINE = {"hidden": (128, 128), "batch_size": 128, "learning_rate": 1e-3, "actor_rate": 1e-3}
 
 
 def regenerate(body, level, policies):
-    env, medium_return = BODIES[body]
+    env, medium_return, most_rows = BODIES[body]
 
     def play(player, rows):
         return chary.collect(env, policies / f"{body}_{player}.npz", rows)
@@ -36,7 +36,7 @@ def regenerate(body, level, policies):
         case "medium-expert":
             return mix(play("medium", ROWS // 2), play("expert", ROWS // 2))
         case "medium-replay":
-            return chary.collect_online(env, ROWS, stop_return=medium_return, **ONLINE).data
+            return chary.collect_online(env, most_rows, stop_return=medium_return, **ONLINE).data
 
 
 if __name__ == "__main__":

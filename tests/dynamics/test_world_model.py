@@ -3,10 +3,12 @@ from functools import cache
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from problems import TINY_MODEL
 
 import chary
-from chary.core.task import Task
+from chary.core.task import Batch, Task
+from chary.dynamics.family import Examples
 from chary.dynamics.fitting import Regression
 from chary.dynamics.simulator import Simulator
 from chary.training.run_batch import Position, RunBatch, advance
@@ -96,3 +98,26 @@ def test_fitting_stops_once_held_out_loss_stalls_and_keeps_the_elites():
     model = Regression(data, Task.from_dataset(data), None, 0).fit(ensemble, trainer)
     assert ends[0].done <= 3000
     np.testing.assert_array_equal(model.predictor.mlp.weights[0], ends[0].state.best.weights[0][1:])
+
+
+@pytest.mark.parametrize(
+    ("rows", "states", "layers"), [(50_000, 17, 5), (50_000, 10, 3), (5000, 17, 3)]
+)
+def test_a_large_log_of_many_columns_gets_a_deeper_model(rows, states, layers):
+    log = Batch(None, np.zeros((rows, 6)), *[None] * 4)
+    examples = Examples(log, *[None] * 5, (states,), False)
+    assert chary.Ensemble().layers(examples) == (128,) * layers
+    assert chary.Ensemble(hidden=(8,)).layers(examples) == (8,)
+
+
+def test_soap_fits_better_than_adam_in_half_the_steps():
+    random = np.random.default_rng(0)
+    states, actions = random.normal(size=(3000, 4)), random.uniform(-1, 1, 3000)
+    after = np.sin(states @ random.normal(size=(4, 4)) + actions[:, None])
+    data = chary.Dataset.from_arrays(states, actions, actions, next_observations=after)
+
+    def error(optimizer, steps):
+        ensemble = chary.Ensemble(2, hidden=(32, 32), optimizer=optimizer, steps=steps)
+        return chary.fit_model(data, ensemble).errors["state_error"]
+
+    assert error("soap", 500) < error("adam", 1000)

@@ -88,9 +88,44 @@ def test_noise_is_scaled_to_the_models_real_error():
 @pytest.mark.parametrize("action", [0.2, 0.5, -0.1])
 def test_the_gain_is_in_mean_deviations_of_the_reward(action):
     task, rewards = task_with(Members(0.0)), two_controllers().rewards
-    gain = Imagination().gain(Constant(action), Constant(0.2), task, jnp.float32(1))
+    found = Imagination().compare(Constant(action), Constant(0.2), task, jnp.float32(1))
     expected = (action - 0.2) / np.abs(rewards - rewards.mean()).mean()
-    assert gain == pytest.approx(expected, abs=1e-4)
+    assert found.gain == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("paid", [0.4, -0.3])
+def test_flattery_is_what_the_model_pays_the_clone_beyond_the_best_episodes(paid):
+    """The best episodes earn −0.01 a step. The others earn −1.01, and count a hundredth."""
+    task, rewards = task_with(Members(0.0)), two_controllers().rewards
+    found = Imagination().compare(Constant(paid), Constant(paid), task, jnp.float32(1))
+    expected = max(paid + 0.02, 0) / np.abs(rewards - rewards.mean()).mean()
+    assert found == pytest.approx((0, expected), abs=0.02)
+
+
+class Falling(Members):
+    """An action of 1 pays 1, and ends the episode one time in ten. An action of 0 pays 0.1."""
+
+    def predict(self, observation, action, replayed=None):
+        predicted = super().predict(observation, action)
+        bold = predicted.reward
+        return predicted._replace(reward=0.1 + 0.9 * bold, ending=0.1 * bold)
+
+
+def test_lasting_longer_than_any_logged_episode_is_a_gain():
+    task = replace(task_with(Falling(0.0)), can_end=True, always_ends=True)
+    found = Imagination(discount=0.9).compare(Constant(0.0), Constant(1.0), task, jnp.float32(1))
+    assert found.gain > 0.1 and found.flattery == 0
+
+
+@pytest.mark.parametrize("expected", [False, True])
+def test_roll_outs_end_at_the_same_rate_whichever_way_endings_are_discounted(expected):
+    task = task_with(Falling(0.0))
+    imagination = Imagination(discount=0.5, rollouts=4000, expected_endings=expected)
+    start, step = imagination.begin(task, KEY), Step(task, KEY, 0, 0.0)
+    after, batch = imagination.advance(start, jnp.ones((4000, 1)), [], None, None, step)
+    assert (after.age == 0).mean() == pytest.approx(0.1, abs=0.02)
+    assert batch.discount.mean() == pytest.approx(0.45, abs=0.01)
+    assert np.unique(batch.discount) == pytest.approx([0.45] if expected else [0, 0.5])
 
 
 def test_with_nothing_to_gain_the_clone_of_the_best_episodes_is_kept(tmp_path):
@@ -101,14 +136,9 @@ def test_with_nothing_to_gain_the_clone_of_the_best_episodes_is_kept(tmp_path):
         assert policy.act([0.0])[0] == pytest.approx(0.5, abs=0.05)
 
 
-def test_soap_fits_better_than_adam_in_half_the_steps():
-    random = np.random.default_rng(0)
-    states, actions = random.normal(size=(3000, 4)), random.uniform(-1, 1, 3000)
-    after = np.sin(states @ random.normal(size=(4, 4)) + actions[:, None])
-    data = chary.Dataset.from_arrays(states, actions, actions, next_observations=after)
-
-    def error(optimizer, steps):
-        ensemble = chary.Ensemble(2, hidden=(32, 32), optimizer=optimizer, steps=steps)
-        return chary.fit_model(data, ensemble).errors["state_error"]
-
-    assert error("soap", 500) < error("adam", 1000)
+def test_a_model_that_flatters_the_clone_needs_a_larger_gain():
+    learner, task = tiny(chary.LPMDP), task_with(Members(0.0))
+    state = jax.jit(chary.LPMDP.init)(learner, task, KEY)
+    _, findings = learner.choose(state, task)
+    # The model is certain, and pays the clone 0.5 where the log paid −0.02, in deviations of 0.5.
+    assert findings["gain_needed"] == pytest.approx(2 * 0.52 / 0.5, abs=0.25)

@@ -72,7 +72,9 @@ def test_contract(kind, actions, tmp_path, monkeypatch, act_elsewhere):
 
     if learner.needs_model:
         assert (run.summary["rewards"], run.summary["endings"]) == ("learned", "learned")
-        assert run.metrics[-1]["rollout_length"] == pytest.approx(1.5, abs=0.1)
+        # Two steps remain from an episode's start, and one or two from any row.
+        length = 1.5 + learner.from_episode_starts / 2
+        assert run.metrics[-1]["rollout_length"] == pytest.approx(length, abs=0.1)
 
     # The same seed gives the same result, even across an interruption.
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -45,7 +45,7 @@ def apply(rule, model, states, value=lambda x: x[..., 0]):
         context = RolloutContext(model, jnp.zeros_like, value, 0.5, floor=-2.0, halting_value=-4.0)
         return rule(Imagined(batch, prediction, jnp.full(len(x), CERTAIN)), context)
 
-    batch, _, depth = rewrite(jnp.array(states, float)[:, None])
+    batch, _, depth, _ = rewrite(jnp.array(states, float)[:, None])
     columns = depth, batch.reward, batch.discount, batch.next_observation[:, 0]
     return [tuple(row) for row in np.transpose(columns).tolist()]
 

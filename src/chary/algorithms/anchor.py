@@ -5,7 +5,8 @@ according to member i:
 
     doubt    e = Σ var_i Δ_i / Σ ‖mean_i Δ_i‖², over those episodes' rows
     actor    adds weight·e·‖π(s) − b(s)‖² / mean ‖a − b(s)‖² to its loss, at every state
-    at last  b is kept, unless π gains over 2√e mean deviations of the reward a step in the model
+    at last  b is kept, unless π's gain in the model exceeds 2√e mean deviations of the reward a
+             step, plus twice what the model pays b beyond what those episodes earned
 """
 
 from dataclasses import replace
@@ -82,15 +83,29 @@ class Anchor(NamedTuple):
 
 
 def best_rows(task: Task, key: Array) -> Array:
-    """Rows drawn with weight exp((G − G₉₀) / 0.4σ), at most 1, for their episode's return G.
+    """Rows drawn by their episode's merit.
 
     An episode's first rows count more: the log holds few, and every episode depends on them.
+    """
+    rows, merit, age = _by_merit(task)
+    early = 1 + _EARLY_WEIGHT * jnp.exp(-age / _EARLY_STEPS)
+    return jax.random.choice(key, rows, rows.shape, p=merit * early)
+
+
+def best_reward(task: Task, steps: Array | int) -> Array:
+    """The mean reward over the first `steps` of each episode, weighted by its merit."""
+    rows, merit, age = _by_merit(task)
+    return jnp.average(task.log.reward[rows], weights=merit * (age < steps))
+
+
+def _by_merit(task: Task) -> tuple[Array, Array, Array]:
+    """Rows, their merit, and the steps since their episode began.
+
+    Merit is exp((G − G₉₀) / 0.4σ), at most 1, for an episode of return G.
     """
     episode = jnp.cumsum(task.last) - task.last
     returns = jax.ops.segment_sum(task.log.reward, episode, len(task.starts))
     rows = task.log.row[:: 1 + len(task) // _MOST_ROWS]
     own = returns[episode[rows]]
     shortfall = (jnp.quantile(own, _BEST_QUANTILE) - own) / (_SOFTNESS * own.std() + 1e-6)
-    early = 1 + _EARLY_WEIGHT * jnp.exp((task.starts[episode[rows]] - rows) / _EARLY_STEPS)
-    weights = jnp.exp(-shortfall).clip(_LEAST_WEIGHT, 1) * early
-    return jax.random.choice(key, rows, rows.shape, p=weights)
+    return rows, jnp.exp(-shortfall).clip(_LEAST_WEIGHT, 1), rows - task.starts[episode[rows]]

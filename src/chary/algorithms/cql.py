@@ -91,7 +91,7 @@ class DiscreteCQL(ValueBased):
         self, state: DiscreteCQLState, batch: Batch, step: Step
     ) -> tuple[DiscreteCQLState, Metrics]:
         def penalty(critics: Critics, values: Array) -> Array:
-            every = critics.mlp(batch.observation).mT
+            every = critics.of_every_action(batch.observation).mT
             return self.conservatism * losses.conservative_gap(every, 0.0, values, batch.real)
 
         next_action = step.task.encode(Greedy(state.critics.net)(batch.next_observation))

@@ -1,12 +1,13 @@
 """The part of a model-based learner that starts roll-outs, steps them, and compares two actors."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from chary.algorithms.anchor import best_reward
 from chary.algorithms.learner import Learner
 from chary.algorithms.pessimism import LocalDiscountRule, RolloutContext, Rule, lowest_value
 from chary.algorithms.rollouts import Rollouts
@@ -17,6 +18,15 @@ from chary.policies.actor import Actor
 
 _PROBED_ROWS = 4000
 _COMPARED_PATHS, _COMPARED_STEPS = 64, 500
+
+
+class Comparison(NamedTuple):
+    """Rewards a step, in mean deviations of the logged reward."""
+
+    gain: Array
+    """What the model pays a policy over the clone of the best episodes."""
+    flattery: Array
+    """What it pays that clone over what those episodes really earned, if none ends."""
 
 
 class Imagination(Settings):
@@ -30,6 +40,8 @@ class Imagination(Settings):
     """The most steps in a roll-out."""
     from_episode_starts: float = setting(0.0, low=0, high=1)
     """The share of roll-outs that start where episodes do. The rest start at any logged state."""
+    expected_endings: bool = setting(False, static=True)
+    """Discount each step by its chance of ending, which has less variance than a drawn ending."""
     floor_margin: float = setting(0.1, low=0)
     """How far the floor lies below the lowest reward and 0, in scaled rewards."""
     halting_value: float | None = setting(None, high=0)
@@ -64,11 +76,11 @@ class Imagination(Settings):
         return rollouts.advance(action, rules, restarts, self.horizon, task, context, step_key)
 
     @jax.jit
-    def gain(self, actor: Actor, baseline: Actor, task: Task, noise: Array | None) -> Array:
-        """What `actor` earns a step over `baseline`, in mean deviations of the logged reward.
+    def compare(self, actor: Actor, clone: Actor, task: Task, noise: Array | None) -> Comparison:
+        """Imagine episodes of `actor` and of the `clone` of the log's best ones.
 
-        Episodes are imagined with and without `noise`, and the larger gain counts: a policy may
-        be better by earning more, or by recovering where the baseline falls.
+        They run with and without `noise`, and the larger gain counts: a policy may be better by
+        earning more, or by recovering where the clone falls.
         """
         start_key, path_key = jax.random.split(jax.random.key(0))
         rows = jnp.tile(jax.random.choice(start_key, task.starts, (_COMPARED_PATHS,)), 2)
@@ -76,30 +88,38 @@ class Imagination(Settings):
             noise = jnp.repeat(jnp.array([0, noise]), _COMPARED_PATHS)[:, None]
         unused: Any = None
         context = self._context(task, unused, unused, noise)._replace(discount=1.0)
-        # A log may be cut into pieces far shorter than the future that counts.
+        # A log may be cut into pieces far shorter than the future that counts, and where all of
+        # its episodes end, it does not show how long one could last.
         length = jnp.maximum(task.longest_episode, task.horizon(self.discount))
+        length = jnp.where(task.always_ends, _COMPARED_STEPS, length)
         length = jnp.minimum(length, _COMPARED_STEPS).astype(int)
+        logged_length = jnp.minimum(length, task.longest_episode)
 
-        def play(actor: Actor) -> tuple[Array, Array]:
-            """The mean return and length of the quiet episodes, and of the noisy ones."""
+        def play(actor: Actor) -> tuple[Array, ...]:
+            """The mean return, length and return within `logged_length`, quiet and noisy."""
 
             def walk(number: Array, carry: tuple[Rollouts, Array, Array]) -> Any:
                 (paths, going, totals), key = carry, jax.random.fold_in(path_key, number)
                 action = actor(task.dynamics.observe(paths.observation))
                 paths, batch = paths.advance(action, [], rows, length, task, context, key)
-                totals += jnp.stack([going * batch.reward, going])
+                reward = going * batch.reward
+                totals += jnp.stack([reward, going, reward * (number < logged_length)])
                 return paths, going & (paths.age > 0), totals
 
-            start = Rollouts.begin(rows, task), rows >= 0, jnp.zeros((2, len(rows)))
+            start = Rollouts.begin(rows, task), rows >= 0, jnp.zeros((3, len(rows)))
             totals = jax.lax.fori_loop(0, length, walk, start)[2]
-            return tuple(totals.reshape(2, 2, _COMPARED_PATHS).mean(-1))
+            return tuple(totals.reshape(3, 2, _COMPARED_PATHS).mean(-1))
 
-        both = jax.tree.map(lambda *pair: jnp.stack(pair), actor, baseline)
-        (ours, theirs), lengths = jax.lax.map(play, both)
+        both = jax.tree.map(lambda *pair: jnp.stack(pair), actor, clone)
+        (ours, theirs), lengths, earned = jax.lax.map(play, both)
         deviation = jnp.abs(task.log.reward - task.log.reward.mean()).mean()
         # Where every step pays the same, only an episode's length is at stake.
         scale = jnp.maximum(deviation, 0.1 * jnp.abs(task.log.reward).mean())
-        return ((ours - theirs) / lengths.max(0)).max() / (scale + 1e-12)
+        gain = ((ours - theirs) / lengths.max(0)).max()
+        flattery = earned[1, 0] / logged_length - best_reward(task, logged_length)
+        # Episodes that end at different times earn at rates that cannot be compared.
+        flattery = flattery.clip(0) * (not task.can_end)
+        return Comparison(gain / (scale + 1e-12), flattery / (scale + 1e-12))
 
     def _context(
         self,
@@ -118,6 +138,7 @@ class Imagination(Settings):
             floor=floor,
             halting_value=halting_value if self.halting_value is None else self.halting_value,
             noise=noise,
+            expected_endings=self.expected_endings,
         )
 
     def _start_rows(self, task: Task, key: Array) -> Array:

@@ -38,7 +38,7 @@ class Lookahead:
     threshold: Array | float
 
     def __call__(self, imagined: Imagined, context: RolloutContext) -> Imagined:
-        batch, prediction, _ = imagined
+        batch, prediction = imagined.batch, imagined.prediction
         certain = prediction.disagreement < self.threshold
         search = Search(
             jnp.where(certain, CERTAIN, HALTED), batch.next_observation, jnp.zeros_like(certain)
@@ -56,7 +56,7 @@ class Lookahead:
             discount=jnp.where(certain, batch.discount, powers[k] * ~(halted | search.worst_ended)),
             next_observation=search.worst,
         )
-        return Imagined(batch, prediction, search.depth)
+        return Imagined(batch, prediction, search.depth, imagined.ended & certain)
 
     def _bridge(
         self, search: Search, depth: int, first: Prediction, context: RolloutContext

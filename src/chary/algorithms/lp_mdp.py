@@ -31,18 +31,27 @@ class LPMDP(ModelBased):
 
     lookahead: int = setting(1, low=0, static=True)
     """K, the most steps that a bridge may span."""
-    threshold: float = setting(3.0, above=0)
+    threshold: float = setting(5.0, above=0)
     """The paper's c: a step is uncertain from c times a quantile of the log's disagreement."""
     quantile: float = setting(0.99, low=0, high=1)
     """The quantile that the threshold multiplies. The paper uses 1, the maximum."""
-    penalty: float = setting(0.5, low=0)
+    penalty: float = setting(1.2, low=0)
     """Scaled reward lost at the log's 99.9th percentile of disagreement. The paper has none."""
-    value_penalty: float = setting(0.5, low=0)
+    value_penalty: float = setting(0.8, low=0)
     """Reward lost for each standard deviation of the members' next values. The paper has none."""
+    discount: float = setting_of(ModelBased, 0.993)
     actor_every: int = setting_of(ModelBased, 2)
+    actor_rate: float = setting_of(ModelBased, 5e-4)
+    decay_steps: int | None = setting_of(ModelBased, 100_000)
+    value_scale: float = setting_of(ModelBased, 40.0)
+    target_entropy: float = setting_of(ModelBased, -0.75)
+    horizon: int = setting_of(ModelBased, 200)
+    from_episode_starts: float = setting_of(ModelBased, 0.5)
+    expected_endings: bool = setting_of(ModelBased, True)
+    buffer_size: int = setting_of(ModelBased, 200_000)
     real_share: float = setting_of(ModelBased, 0.5)
-    error_noise: float | None = setting_of(ModelBased, 1.0)
-    anchor: float | None = setting_of(ModelBased, 5.0)
+    error_noise: float | None = setting_of(ModelBased, 0.7)
+    anchor: float | None = setting_of(ModelBased, 8.0)
 
     def __check_init__(self) -> None:
         members = self.model.elites or self.model.members

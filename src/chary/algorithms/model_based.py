@@ -45,6 +45,8 @@ class ModelBased(Learner):
     target_rate: float = setting_of(SAC, 0.02)
     actor_rate: float = setting_of(SAC, 1e-3)
     actor_every: int = setting_of(SAC)
+    decay_steps: int | None = setting_of(SAC)
+    value_scale: float = setting_of(SAC)
     target_entropy: float = setting_of(SAC, -0.5)
     temperature: float = setting_of(SAC)
     entropy_in_target: bool = setting_of(SAC, False)
@@ -52,6 +54,7 @@ class ModelBased(Learner):
     rollouts: int = setting_of(Imagination)
     horizon: int = setting_of(Imagination)
     from_episode_starts: float = setting_of(Imagination, 0.1)
+    expected_endings: bool = setting_of(Imagination)
     floor_margin: float = setting_of(Imagination)
     halting_value: float | None = setting_of(Imagination)
 
@@ -108,6 +111,9 @@ class ModelBased(Learner):
     def refresh(self, state: ModelBasedState, step: Step) -> ModelBasedState:
         task, (action_key, roll_key) = step.task, jax.random.split(step.key)
         seen = task.dynamics.observe(state.rollouts.observation)
+        noise = state.error_scale
+        if noise is not None and self.error_noise is not None:
+            noise *= self.error_noise
         rollouts, batch = self.imagination.advance(
             state.rollouts,
             state.agent.actor.net.explore(seen, action_key),
@@ -115,7 +121,7 @@ class ModelBased(Learner):
             partial(self.act, state, task=task),
             partial(self.value, state, task=task),
             step._replace(key=roll_key),
-            self._noise(state),
+            noise,
         )
         return state._replace(rollouts=rollouts, buffer=state.buffer.add(batch))
 
@@ -146,8 +152,8 @@ class ModelBased(Learner):
         if state.anchor is None:
             return self.actor(state), {}
         actors = self.actor(state), state.anchor.as_start()
-        gain = float(self.imagination.gain(*actors, task, self._noise(state)))
-        needed = float(state.anchor.least_gain)
+        gain, flattery = map(float, self.imagination.compare(*actors, task, state.error_scale))
+        needed = float(state.anchor.least_gain) + 2 * flattery
         clear = gain > needed
         findings = {
             "kept": "learned policy" if clear else "clone of the best episodes",
@@ -161,11 +167,6 @@ class ModelBased(Learner):
 
     def value(self, state: ModelBasedState, observation: Array, task: Task) -> Array:
         return self.agent.value(state.agent, observation, task)
-
-    def _noise(self, state: ModelBasedState) -> Array | None:
-        if state.error_scale is None or self.error_noise is None:
-            return None
-        return self.error_noise * state.error_scale
 
 
 class ShortRollouts(ModelBased):

@@ -28,6 +28,7 @@ class RolloutContext(NamedTuple):
     """The floor, received for ever."""
     noise: Array | None = None
     """Imagined steps get noise of this many times the members' spread."""
+    expected_endings: bool = False
 
 
 class Imagined(NamedTuple):
@@ -35,6 +36,8 @@ class Imagined(NamedTuple):
     prediction: Prediction
     depth: Array
     """`CERTAIN`, `HALTED`, or the number of steps k that a bridge spans."""
+    ended: Array | bool = False
+    """Whether an ending was drawn."""
 
 
 Rule = Callable[[Imagined, RolloutContext], Imagined]
@@ -75,7 +78,7 @@ class DisagreementPenalty:
     value_weight: Array | float
 
     def __call__(self, imagined: Imagined, context: RolloutContext) -> Imagined:
-        batch, prediction, _ = imagined
+        batch, prediction = imagined.batch, imagined.prediction
         spread = value_spread(context.value(prediction.next_observation), prediction)
         penalty = self.state_weight * relative_disagreement(prediction, context.model)
         penalty += self.value_weight * spread

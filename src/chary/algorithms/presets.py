@@ -17,6 +17,16 @@ _PLAIN = _RAW | {"layer_norm": False}
 _SAC = _PLAIN | {"actor_rate": 3e-4, "temperature": 1.0}
 _PLAIN_MODEL = Ensemble(layer_norm=False, optimizer="adam", learning_rate=1e-3)
 _DEEP_SAC = _SAC | {"hidden": (256, 256, 256)}
+# LP-MDP without what our defaults add to its agent and its roll-outs.
+_BARE = {
+    "discount": 0.99,
+    "anchor": None,
+    "error_noise": None,
+    "actor_every": 1,
+    "decay_steps": None,
+    "value_scale": 1.0,
+    "expected_endings": False,
+}
 
 
 def _by_dataset(
@@ -41,7 +51,9 @@ def _lookahead(task: str, split: str, threshold: float) -> Preset:
         schedule="constant",
         targets="state",
     )
-    return _SAC | {
+    return {
+        **_SAC,
+        **_BARE,
         "model": model,
         "batch_size": 256,
         "target_rate": 0.005,
@@ -54,9 +66,6 @@ def _lookahead(task: str, split: str, threshold: float) -> Preset:
         "target_entropy": -1 / 3 if task == "hopper" else -0.5,
         "entropy_in_target": True,
         "real_share": 0.0,
-        "actor_every": 1,
-        "error_noise": None,
-        "anchor": None,
         "from_episode_starts": 1.0,
         "rollouts": 32,
         "buffer_size": 1_000_000,
@@ -111,14 +120,18 @@ _BRAC = _PLAIN | {
 }
 
 # Ours, not published: penalties as the only addition to the rule, so that rules can be compared.
-_UNANCHORED = {
-    "anchor": None,
-    "error_noise": None,
+_UNANCHORED = _BARE | {
+    "threshold": 3.0,
+    "horizon": 100,
+    "from_episode_starts": 0.1,
+    "buffer_size": 500_000,
     "real_share": 0.1,
-    "actor_every": 1,
+    "learning_rate": 1e-3,
+    "actor_rate": 1e-3,
+    "target_entropy": -0.5,
     "penalty": 1.5,
     "value_penalty": 1.5,
-    "model": Ensemble(optimizer="adam"),
+    "model": Ensemble(hidden=(128, 128, 128), optimizer="adam"),
 }
 
 PRESETS: dict[str, dict[str, Preset]] = {

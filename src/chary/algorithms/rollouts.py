@@ -29,6 +29,7 @@ def imagine(
     next_observation = prediction.next_observation[drawn] + noise[:, :-1]
     reward = task.reward_scaler(prediction.reward[drawn] + noise[:, -1])
     ends = jax.random.bernoulli(ending_key, prediction.ending[drawn])
+    lost = jnp.nan_to_num(prediction.ending[drawn]) if context.expected_endings else ends
 
     # A better policy may earn more than the log's best, but not without bound.
     low, high = task.reward_range
@@ -37,11 +38,11 @@ def imagine(
         observation=observation,
         action=action,
         reward=reward,
-        discount=jnp.where(ends, 0.0, context.discount),
+        discount=context.discount * (1.0 - lost),
         next_observation=jnp.where(jnp.isfinite(next_observation), next_observation, observation),
         row=jnp.full(count, -1),
     )
-    return Imagined(batch, prediction, jnp.full(count, CERTAIN))
+    return Imagined(batch, prediction, jnp.full(count, CERTAIN), ends)
 
 
 def _members_spread(prediction: Prediction, context: RolloutContext) -> Array:
@@ -80,10 +81,10 @@ class Rollouts(NamedTuple):
         imagined = imagine(self.observation, self.row, action, task, context, key)
         for rule in rules:
             imagined = rule(imagined, context)
-        batch, _, depth = imagined
+        batch, _, depth, ended = imagined
         span = jnp.maximum(depth, 1)
         age = self.age + span
-        stops = (batch.discount == 0) | (age >= horizon)
+        stops = ended | (batch.discount == 0) | (age >= horizon)
         if task.structure.context or task.model_log:
             stops |= task.last[self.row]
         restarted = task.replay.states[restarts]

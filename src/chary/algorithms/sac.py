@@ -48,6 +48,8 @@ class SoftActorCritic(ValueBased):
     """Count the entropy of future actions as part of a state's value."""
     actor_every: int = setting(1, low=1, static=True)
     """Updates of the critics for each one of the actor."""
+    decay_steps: int | None = setting(None, low=1)
+    """The actor's and critics' rates fall evenly to a tenth over this many updates."""
 
     def init(self, task: Task, key: Array) -> SoftState:
         actor_key, critic_key = jax.random.split(key)
@@ -74,6 +76,7 @@ class SoftActorCritic(ValueBased):
     ) -> tuple[SoftState, Metrics]:
         next_key, actor_key, penalty_key = jax.random.split(step.key, 3)
         temperature = jnp.exp(state.log_temperature.net)
+        pace = self._pace(step)
 
         next_action, next_log_prob = state.actor.net.sample(batch.next_observation, next_key)
         next_value = state.critics.target.lowest(batch.next_observation, next_action)
@@ -84,6 +87,7 @@ class SoftActorCritic(ValueBased):
             batch,
             next_value,
             lambda net, values: self.critic_penalty(net, values, state, batch, penalty_key),
+            pace=pace,
         )
 
         def actor_loss(actor: StochasticActor) -> tuple[Array, Array]:
@@ -94,7 +98,7 @@ class SoftActorCritic(ValueBased):
             return loss.mean(), -log_prob.mean()
 
         def improve() -> tuple[SoftState, Array]:
-            actor, entropy = state.actor.descend(actor_loss, self.actor_rate)
+            actor, entropy = state.actor.descend(actor_loss, pace * self.actor_rate)
             excess = entropy - self._wanted_entropy(step.task)
             log_temperature, _ = state.log_temperature.descend(
                 lambda log_temperature: (log_temperature * excess, None), self.actor_rate
@@ -107,6 +111,12 @@ class SoftActorCritic(ValueBased):
         due = step.number % self.actor_every == 0
         after, entropy = improve() if self.actor_every == 1 else jax.lax.cond(due, improve, wait)
         return after, metrics | {"entropy": entropy, "temperature": temperature}
+
+    def _pace(self, step: Step) -> Array | float:
+        """It follows the step's number, so that a run made longer equals one long run."""
+        if self.decay_steps is None:
+            return 1.0
+        return 1 - 0.9 * jnp.minimum(step.number / self.decay_steps, 1)
 
     def _wanted_entropy(self, task: Task) -> float:
         size = task.action_size

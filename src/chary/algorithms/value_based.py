@@ -33,9 +33,12 @@ class ValueBased(Learner):
     """Normalise the critics' hidden layers, which bounds their values far from the data."""
     target_rate: float = setting(0.005, above=0, high=1)
     """How far target networks move in each update."""
+    value_scale: float = setting(1.0, above=0, static=True)
+    """Multiplies the critics' outputs, so that large values need no large weights."""
 
     def init_critics(self, task: Task, key: Array) -> CriticState:
-        critics = Critics.create(key, task, self.hidden, self.critics, self.layer_norm)
+        shape = self.hidden, self.critics, self.layer_norm
+        critics = Critics.create(key, task, *shape, self.value_scale)
         return CriticState(Trainable.of(critics), critics)
 
     def update_critics(
@@ -45,8 +48,12 @@ class ValueBased(Learner):
         next_value: Array,
         penalty: Callable[[Critics, Array], Array | float] = lambda critics, values: 0.0,
         move_target: Array | bool = True,
+        pace: Array | float = 1.0,
     ) -> tuple[CriticState, Metrics]:
-        """Regress on r + γ·`next_value`. `penalty` sees the critics and their batch values."""
+        """Regress on r + γ·`next_value`, at `pace` times the learning rate.
+
+        `penalty` sees the critics and their batch values.
+        """
         target = losses.td_target(batch.reward, batch.discount, next_value)
 
         def loss(net: Critics) -> tuple[Array, Metrics]:
@@ -54,7 +61,7 @@ class ValueBased(Learner):
             total = losses.squared_error(values, target) + penalty(net, values)
             return total, {"critic_loss": total, "value": values.mean()}
 
-        online, metrics = critics.online.descend(loss, self.learning_rate)
+        online, metrics = critics.online.descend(loss, pace * self.learning_rate)
         slow = optax.incremental_update(online.net, critics.target, self.target_rate * move_target)
         return CriticState(online, slow), metrics
 

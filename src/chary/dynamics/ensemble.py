@@ -20,6 +20,7 @@ from chary.nets.optimizer import Basis, Trainable, cosine_decay
 _GRADIENTS_A_BASIS = 8
 # On smaller logs SOAP saves less time than it takes to compile.
 _MOST_ROWS_FOR_ADAM = 40_000
+_MOST_INPUTS_FOR_THREE_LAYERS = 16
 
 
 class Networks(Predictor):
@@ -62,8 +63,9 @@ class Ensemble(Family, Procedure):
     """Networks in the ensemble."""
     elites: int | None = setting(None, low=2, static=True)
     """Keep only this many members, those with the lowest held-out loss."""
-    hidden: tuple[int, ...] = setting((128, 128, 128), low=1, static=True)
-    """Widths of the hidden layers."""
+    hidden: tuple[int, ...] | None = setting(None, low=1, static=True)
+    """Widths of the hidden layers. By default three of 128, and five for a log of over 40,000 rows
+    with over 16 states and actions."""
     gaussian: bool = setting(False, static=True)
     """Also learn the system's noise, and draw from it in roll-outs."""
     bootstrap: bool = setting(False, static=True)
@@ -101,6 +103,12 @@ class Ensemble(Family, Procedure):
     @property
     def _pace(self) -> int:
         return 5 if self.optimizer == "soap" else 1
+
+    def layers(self, examples: Examples) -> tuple[int, ...]:
+        """Where a body has many joints, depth lowers the error more than width or time does."""
+        rows, actions = examples.log.action.shape
+        many = examples.widths[0] + actions > _MOST_INPUTS_FOR_THREE_LAYERS
+        return self.hidden or (128,) * (5 if many and rows > _MOST_ROWS_FOR_ADAM else 3)
 
     def _most_steps(self, rows: int) -> int:
         one_pass = rows / self.batch_size
@@ -140,7 +148,7 @@ class Ensemble(Family, Procedure):
         outputs = 1 + examples.outcomes.shape[1] * (2 if self.gaussian else 1)
         mlp = MLP.create(
             net_key,
-            (inputs, *self.hidden, outputs),
+            (inputs, *self.layers(examples), outputs),
             members=self.members,
             activation="swish",
             layer_norm=self.layer_norm,

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from chary.algorithms import exact
+from chary.algorithms import exact, preset
 from chary.algorithms.bc import BC
 from chary.algorithms.cql import DiscreteCQL
 from chary.algorithms.iql import IQL
 from chary.algorithms.local_discount import LocalDiscount
-from chary.algorithms.lp_mdp import LPMDP
 from chary.algorithms.td3 import ReBRAC
 from chary.core.dataset import Dataset
 from chary.evaluation.models import ModelSize
@@ -27,12 +26,7 @@ _FOR_PLANTS: dict[str, Any] = {
 }
 _FOR_PLANTS |= {"buffer_size": 50_000, "rollouts": 256}
 # The replayed residuals are the model's errors, and the judge does the anchor's work.
-_IN_A_REPLAY: dict[str, Any] = {
-    "penalty": 1.0,
-    "value_penalty": 2.5,
-    "anchor": None,
-    "error_noise": None,
-}
+_IN_A_REPLAY: dict[str, Any] = {"penalty": 1.0, "value_penalty": 2.5, "actor_every": 2}
 
 
 @dataclass(frozen=True)
@@ -95,7 +89,7 @@ def rounds(data: Dataset, effort: Effort, discount: float) -> tuple[list[Recipe]
     sizes: dict[str, Any] = {
         name: getattr(effort, name) for name in ("hidden", "batch_size", "target_rate")
     }
-    lookahead = LPMDP(**sizes, **_FOR_PLANTS, **_IN_A_REPLAY)
+    lookahead = preset("lp-mdp", "unanchored", **sizes, **_FOR_PLANTS, **_IN_A_REPLAY)
     local = LocalDiscount(**sizes, **_FOR_PLANTS)
     first: list[Recipe] = [Learned(lookahead, effort.steps, discounts)]
     if not effort.other_lookaheads:

@@ -8,8 +8,9 @@ _CLASSES = {"Wiring": "PlantStructure", "Step": "TimeStep"}
 _FIELDS = {"wiring": "structure"}
 # What format 1 did before there were settings for it, by a setting that marks the kind of learner.
 _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
-    "entropy_in_target": {"actor_every": 1},
-    "rollout_every": {"anchor": None, "error_noise": None},
+    "entropy_in_target": {"actor_every": 1, "decay_steps": None},
+    "rollout_every": {"anchor": None, "error_noise": None, "expected_endings": False},
+    "target_rate": {"value_scale": 1.0},
     "planning_steps": {"terminal_reward": None},
 }
 _ADDED_TO_MODEL = {"optimizer": "adam", "schedule": "cosine", "targets": "change"}

@@ -29,8 +29,9 @@ def runs_that_fit(job: Job, wanted: int = 1, own_process: bool = False) -> int:
     run = _footprint(learner, task, learner.batch_size, learner.hidden, members)
     largest = wanted * run
     if learner.needs_model and job.model is None:
-        model = learner.model
-        fitting = _footprint(model, _examples(task), model.batch_size, model.hidden, model.members)
+        model, examples = learner.model, _examples(task)
+        hidden = model.layers(examples)
+        fitting = _footprint(model, examples, model.batch_size, hidden, model.members)
         largest = max(largest, fitting)
     free = free_device_memory()
     remedy = "use smaller networks, batches or buffers, or less data"
