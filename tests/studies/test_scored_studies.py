@@ -17,6 +17,7 @@ from chary.data.recipes import mix
 from chary.studies import STUDIES
 from chary.studies.scored.benchmark import Benchmark
 from chary.studies.scored.cells import Cell, Measured
+from chary.studies.scored.lookahead import _members_figure
 from chary.studies.scored.sources import Sources, thinned
 
 TINY = ["--steps", "20", "--width", "8", "--seeds", "2", "--episodes", "1", "--workers", "1"]
@@ -146,6 +147,24 @@ def test_the_papers_scale_has_every_cell(name, pendulum):
     if name == "lookahead":
         assert (sum(papers[::9]), sum(papers[1::9])) == pytest.approx((805.2, 721.1))
         assert cells[0].learner.threshold == PRESETS["lp-mdp"]["halfcheetah-random"]["threshold"]
+
+
+def test_the_rule_alone_is_uncertain_more_often_at_a_lower_percentile(command, tmp_path):
+    only = "settings=rule-99,rule-85", "K=0"
+    assert command("lookahead", "--only", *only, "--checks", "1") == 0
+    (high, low), cells, _ = written(tmp_path)
+    assert float(high["uncertain"]) < float(low["uncertain"])
+    assert [len(checks) for checks in cells[0]["checks"]] == [1, 1]
+
+
+def test_members_that_run_away_are_drawn_up_to_there(pendulum):
+    data, ensemble = chary.load_dataset(pendulum), chary.Ensemble(2, hidden=(4,), steps=1)
+    model = chary.fit_model(data, ensemble)
+    wild = replace(model.outcome_scaler, gain=model.outcome_scaler.gain * 1e-38)
+    run = chary.train(chary.BC(hidden=(4,)), data, steps=1)
+    run = replace(run, world_model=replace(model, outcome_scaler=wild))
+    figure = _members_figure(Measured(Cell({}, data, None), [run], [], []))
+    assert [len(line.get_ydata()) for line in figure.axes[0].lines] == [2, 2, 200]
 
 
 def test_a_diverged_seed_never_raises_a_score(pendulum):

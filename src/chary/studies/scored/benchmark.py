@@ -59,6 +59,8 @@ class Benchmark(Study):
     """Runs of each cell."""
     episodes: int = setting(10, low=1)
     """Episodes behind each score."""
+    checks: int | None = setting(None, low=1)
+    """How often each run is scored, in place of the scale's."""
     steps: int | None = setting(None, low=1)
     """Updates of each run, in place of the scale's."""
     rows: int | None = setting(None, low=1)
@@ -71,6 +73,10 @@ class Benchmark(Study):
     @abc.abstractmethod
     def cells(self, task: str, data: Sequence[Dataset]) -> Iterator[Cell]:
         """`data` is the task's one dataset, or one for each of `levels`."""
+
+    def columns(self, measured: Measured) -> dict[str, Any]:
+        """What the study adds to a cell's row."""
+        return {}
 
     def figures(self, task: str, measured: list[Measured]) -> dict[str, Figure]:
         return {"scores": scores_figure(task, measured)}
@@ -89,7 +95,7 @@ class Benchmark(Study):
         given, rows = dict(_pairs("data", self.data)), self.size.rows or _D4RL_ROWS
         sources = Sources(given, self.policies, rows, out / "data", self.workers)
         sources.check([name for some in names.values() for name in some])
-        checks = self.by_scale(self.small_checks, 20)
+        checks = self.checks or self.by_scale(self.small_checks, 20)
         _check_same_plan(out, self.size._asdict() | {"checks": checks, "episodes": self.episodes})
 
         table, raw = [], []
@@ -103,7 +109,7 @@ class Benchmark(Study):
             origins = " + ".join(dict.fromkeys(map(sources.origin, names[task])))
             for each in measured:
                 place = {"task": task, "data": origins, **each.cell.labels}
-                table.append(place | _summary(each))
+                table.append(place | _summary(each) | self.columns(each))
                 raw.append(place | {"checks": each.checks})
             figures |= {f"{task}-{name}": f for name, f in self.figures(task, measured).items()}
         if not table:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import product
+from statistics import fmean
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,6 +15,7 @@ from chary.algorithms import preset_settings
 from chary.algorithms.lp_mdp import LPMDP
 from chary.core.dataset import Dataset
 from chary.core.spaces import Continuous
+from chary.dynamics.ensemble import Ensemble
 from chary.dynamics.world_model import WorldModel
 from chary.envs.behaviours import choose_behaviour
 from chary.envs.collection import play
@@ -39,7 +42,16 @@ _TABLE_1 = {
 }
 """The best score during training, on D4RL."""
 
-_DRAWN_STEPS = 200
+# With no penalties and a low threshold, enough steps are uncertain for K to matter.
+_RULE_ALONE = {
+    "penalty": 0.0,
+    "value_penalty": 0.0,
+    "threshold": 1.0,
+    "model": Ensemble(),
+    "buffer_size": 100_000,
+}
+_PERCENTILES = 99, 95, 85
+_DRAWN_STEPS, _FARTHEST = 200, 10
 
 
 class Lookahead(Benchmark):
@@ -54,10 +66,21 @@ class Lookahead(Benchmark):
         for name in _COLUMNS:
             labels = {"learner": name, "settings": "published", "K": {"lp-mdp": 1}.get(name)}
             yield Cell(labels, data[0], published(name, task), papers.get(name))
-        ours = {"defaults": {}, "unanchored": preset_settings("lp-mdp", "unanchored")}
+        unanchored = preset_settings("lp-mdp", "unanchored")
+        ours = {"defaults": {}, "unanchored": unanchored}
+        for percent in _PERCENTILES:
+            ours[f"rule-{percent}"] = unanchored | _RULE_ALONE | {"quantile": percent / 100}
         for (name, settings), depth in product(ours.items(), range(4)):
             labels = {"learner": "lp-mdp", "settings": name, "K": depth}
             yield Cell(labels, data[0], LPMDP(lookahead=depth, **settings))
+
+    def columns(self, measured: Measured) -> dict[str, Any]:
+        """The share of imagined steps that were uncertain, and the roll-outs' length."""
+        rows = [row for run in measured.runs if run for row in run.metrics if "certain" in row]
+        return {
+            "uncertain": fmean(1 - row["certain"] for row in rows) if rows else None,
+            "rollout_length": fmean(row["rollout_length"] for row in rows) if rows else None,
+        }
 
     def figures(self, task: str, measured: list[Measured]) -> dict[str, Figure]:
         figures = super().figures(task, measured)
@@ -76,7 +99,8 @@ def _members_figure(measured: Measured) -> Figure:
     with closing(make_env(data.env_id, data.reference_returns)) as env:
         real = play(env, choose_behaviour(run.policy, env), 0, 0).states[:_DRAWN_STEPS]
     paths = [np.tile(real[0], (model.members, 1))]
-    for _ in real[1:]:
+    # A member that has left its data far behind may overflow.
+    while len(paths) < len(real) and np.abs(paths[-1]).max() < _FARTHEST * np.abs(real).max():
         action = space.to_unit(run.policy.decide(paths[-1]).action)
         paths.append(np.asarray(_step_each_member(model, paths[-1], action)))
 
