@@ -160,7 +160,7 @@ def test_the_rule_alone_is_uncertain_more_often_at_a_lower_percentile(command, t
 def test_members_that_run_away_are_drawn_up_to_there(pendulum):
     data, ensemble = chary.load_dataset(pendulum), chary.Ensemble(2, hidden=(4,), steps=1)
     model = chary.fit_model(data, ensemble)
-    wild = replace(model.outcome_scaler, gain=model.outcome_scaler.gain * 1e-38)
+    wild = replace(model.outcome_scaler, gain=model.outcome_scaler.gain * 1e-20)
     run = chary.train(chary.BC(hidden=(4,)), data, steps=1)
     run = replace(run, world_model=replace(model, outcome_scaler=wild))
     figure = _members_figure(Measured(Cell({}, data, None), [run], [], []))

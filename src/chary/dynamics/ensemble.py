@@ -105,7 +105,12 @@ class Ensemble(Family, Procedure):
         return 5 if self.optimizer == "soap" else 1
 
     def layers(self, examples: Examples) -> tuple[int, ...]:
-        """Where a body has many joints, depth lowers the error more than width or time does."""
+        """The widths of the hidden layers.
+
+        Args:
+            examples: The regression.
+        """
+        # Where a body has many joints, depth lowers the error more than width or time does.
         rows, actions = examples.log.action.shape
         many = examples.widths[0] + actions > _MOST_INPUTS_FOR_THREE_LAYERS
         return self.hidden or (128,) * (5 if many and rows > _MOST_ROWS_FOR_ADAM else 3)
